@@ -1,0 +1,23 @@
+"""Pre-train text encoders the ERNIE 2.0 way: `prepare`, `pretrain`, `export`."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from ernie_jax.errors import DivergedError, UserError
+
+if TYPE_CHECKING:
+    from ernie_jax.workflows.demo import demo
+    from ernie_jax.workflows.export import export
+    from ernie_jax.workflows.prepare import prepare
+    from ernie_jax.workflows.pretrain import pretrain
+    from ernie_jax.workflows.show import show
+
+__version__ = "0.1.0"
+__all__ = ["DivergedError", "UserError", "demo", "export", "prepare", "pretrain", "show"]
+
+
+def __getattr__(name: str) -> Any:
+    """Imports a workflow on first use, so that each command loads only what it needs."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"ernie_jax.workflows.{name}"), name)

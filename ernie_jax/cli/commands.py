@@ -1,0 +1,122 @@
+"""Each command's flags. The work is in `ernie_jax.workflows`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import ernie_jax
+
+app = typer.Typer(
+    help="Pre-train text encoders the ERNIE 2.0 way: prepare, pretrain, export.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+CorpusFolder = Annotated[Path, Argument(help="A folder made by prepare.")]
+GinFiles = Annotated[
+    list[str] | None,
+    Option("--gin_file", metavar="FILE", help="A gin file: yours, or ours, as models/tiny.gin."),
+]
+Bindings = Annotated[
+    list[str] | None,
+    Option("--gin", metavar="NAME=VALUE", help="A gin binding; also written --gin.NAME=VALUE."),
+]
+
+
+@app.command()
+def prepare(
+    inputs: Annotated[list[str], Argument(help="Files, folders, globs or tfds:NAME.")],
+    out: Annotated[Path, Option(help="The corpus folder to make.")],
+    vocab_size: Annotated[int | None, Option(help="The most pieces in a new vocabulary.")] = None,
+    tokenizer: Annotated[
+        str | None, Option(help="Use the tokenizer of this Hugging Face model or corpus.")
+    ] = None,
+    cased: Annotated[bool, Option("--cased", help="Keep capitals in a new vocabulary.")] = False,
+    clicks: Annotated[Path | None, Option(help="A log with query, title and clicked.")] = None,
+    validation: Annotated[str | None, Option(help="Hold out this text, not a share.")] = None,
+    limit: Annotated[int | None, Option(help="Read only this many documents.")] = None,
+    workers: Annotated[int | None, Option(help="Processes; by default one a core.")] = None,
+    documents: Annotated[
+        str | None, Option(metavar="file|block|line", help="What a document is in plain text.")
+    ] = None,
+    text_field: Annotated[str | None, Option(help="The field that holds the text.")] = None,
+    encoding: Annotated[str, Option(help="The files' encoding.")] = "utf-8",
+    gin_file: GinFiles = None,
+    gin: Bindings = None,
+) -> None:
+    """Turn text into a tokenized, annotated corpus."""
+    ernie_jax.prepare(
+        inputs,
+        out,
+        vocab_size=vocab_size,
+        tokenizer=tokenizer,
+        cased=cased,
+        clicks=clicks,
+        validation=validation,
+        limit=limit,
+        workers=workers,
+        documents=documents,
+        text_field=text_field,
+        encoding=encoding,
+        gin_files=gin_file or (),
+        gin_bindings=gin or (),
+    )
+
+
+@app.command()
+def pretrain(
+    corpus: CorpusFolder,
+    out: Annotated[Path, Option(help="The run folder to make or resume.")],
+    gin_file: GinFiles = None,
+    gin: Bindings = None,
+) -> None:
+    """Train an encoder, or resume its run.
+
+    Everyday settings: --gin.TRAIN_STEPS=N, and likewise BATCH_SIZE, SEQ_LEN, SEED,
+    LEARNING_RATE and CHECKPOINT_EVERY.
+    """
+    ernie_jax.pretrain(corpus, out, gin_files=gin_file or (), gin_bindings=gin or ())
+
+
+@app.command()
+def export(
+    run: Annotated[Path, Argument(help="A folder made by pretrain.")],
+    out: Annotated[Path, Option(help="The model folder to make.")],
+    step: Annotated[int | None, Option(help="The checkpoint; by default the newest.")] = None,
+    format: Annotated[str, Option(metavar="ernie|bert", help="The model class.")] = "ernie",
+    gin_file: Annotated[list[str] | None, Option("--gin_file", hidden=True)] = None,
+    gin: Annotated[list[str] | None, Option("--gin", hidden=True)] = None,
+) -> None:
+    """Write a run's model as a Hugging Face folder."""
+    # Gin flags are taken so that scripts can pass the same ones to every command. The run
+    # already records its settings.
+    ernie_jax.export(run, out, step=step, format=format)
+
+
+@app.command()
+def show(
+    corpus: CorpusFolder,
+    task: Annotated[str, Option(help="An objective, or several joined by +.")],
+    count: Annotated[int, Option(help="How many examples.")] = 3,
+    as_json: Annotated[bool, Option("--json", help="One JSON object a line.")] = False,
+    gin_file: GinFiles = None,
+    gin: Bindings = None,
+) -> None:
+    """Print a task's examples with their labels."""
+    ernie_jax.show(
+        corpus, task, count=count, as_json=as_json, gin_files=gin_file or (), gin_bindings=gin or ()
+    )
+
+
+@app.command()
+def demo(
+    out: Annotated[Path | None, Option(help="Where to work; by default a new folder.")] = None,
+    gin_file: GinFiles = None,
+    gin: Bindings = None,
+) -> None:
+    """Train a tiny model on Python's own documentation."""
+    ernie_jax.demo(out, gin_files=gin_file or (), gin_bindings=gin or ())

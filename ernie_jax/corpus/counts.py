@@ -1,0 +1,53 @@
+"""What a shard can feed, counted when it is written so that planning a run opens no shard."""
+
+from collections import Counter
+
+import numpy as np
+
+from ernie_jax.corpus import ragged
+from ernie_jax.corpus.hashing import Indices
+from ernie_jax.corpus.shard import CAPITALIZED, HAS_CASE, LEXICAL, WORD_START, Shard
+
+
+def distance_anchors(shard: Shard) -> tuple[Indices, Indices]:
+    """Sentences that can open a pair of every distance, and their documents, group by group.
+
+    Such a sentence has a next one, a further one that is not its document's first, and another
+    document with such sentences in its group.
+    """
+    sizes = np.diff(shard.documents)
+    counts = np.where(sizes > 4, sizes - 1, np.maximum(sizes - 2, 0))
+    counts *= np.bincount(shard.groups, counts > 0)[shard.groups] > 1
+    order = np.argsort(shard.groups, kind="stable")
+    return ragged.ranges(shard.documents[order], counts[order]), np.repeat(order, counts[order])
+
+
+def count(shard: Shard) -> Counter[str]:
+    end = int(shard.sentences[-1])
+    flags = np.bincount(shard.flags[:end], minlength=256)
+    sizes, lengths = np.diff(shard.documents), np.diff(shard.sentences)
+    anchors = distance_anchors(shard)[0]
+
+    def words(bit: int) -> int:
+        return int(flags[np.arange(256) & (WORD_START | bit) == WORD_START | bit].sum())
+
+    counts = Counter(
+        tokens=end,
+        documents=len(sizes),
+        sentences=len(lengths),
+        longest_document=int(sizes.max(initial=0)),
+        divisible_tokens=int(np.diff(shard.sentences[shard.documents])[sizes > 1].sum()),
+        words=words(LEXICAL),
+        cased_words=words(HAS_CASE),
+        capitalized_words=words(CAPITALIZED),
+        recurring_words=int(np.count_nonzero(shard.next_use[:end])),
+        anchors=len(anchors),
+        anchor_tokens=int(lengths[anchors].sum()),
+    )
+    for name, pairs in (("discourse", shard.discourse), ("relevance", shard.relevance)):
+        counts[f"{name}_pairs"] = len(pairs)
+        counts[f"{name}_tokens"] = int((pairs[:, [1, 3]] - pairs[:, [0, 2]]).sum())
+    counts["marked_pairs"] = int(np.count_nonzero(shard.discourse[:, 4]))
+    for label, pairs_of_class in enumerate(np.bincount(shard.relevance[:, 4])):
+        counts[f"relevance_class_{label}"] = int(pairs_of_class)
+    return +counts

@@ -1,0 +1,67 @@
+"""The shard: what the corpus stores about its tokens, and its file."""
+
+import json
+import mmap
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+import xxhash
+from numpy.typing import NDArray
+
+from ernie_jax.errors import UserError
+
+# The bits of `Shard.flags`. A unit is what knowledge masking hides whole.
+WORD_START = 1
+UNIT_START = 2
+LEXICAL = 4  # A word or number, not punctuation.
+HAS_CASE = 8
+CAPITALIZED = 16
+ENTITY = 32
+PHRASE = 64
+
+_DTYPES = {"U8": "u1", "U16": "<u2", "U32": "<u4", "I32": "<i4", "I64": "<i8"}
+
+
+@dataclass(frozen=True)
+class Shard:
+    """The documents' tokens come first; titles and rewritten sentences follow them."""
+
+    tokens: NDArray[np.uint16 | np.uint32]
+    flags: NDArray[np.uint8]
+    # At a word's first token, the distance to its next use in the document. The last use points
+    # back to the first, so the uses form a ring and a word used once holds 0.
+    next_use: NDArray[np.int32]
+    sentences: NDArray[np.int64]  # Each sentence's first token, then the end of the last.
+    documents: NDArray[np.int64]  # Each document's first sentence, then their number.
+    groups: NDArray[np.int64]  # Documents of one language and source share a number.
+    # Mined pairs, a row each: the first part's start and end, the second's, and the class.
+    discourse: NDArray[np.int64]
+    relevance: NDArray[np.int64]
+
+    def write(self, path: Path) -> str:
+        """Returns the file's checksum."""
+        arrays = {f.name: np.ascontiguousarray(getattr(self, f.name)) for f in fields(self)}
+        content = safetensors.numpy.save(arrays)
+        path.write_bytes(content)
+        return xxhash.xxh3_64_hexdigest(content)
+
+    @classmethod
+    def open(cls, path: Path, checksum: str) -> "Shard":
+        """Maps the file into memory; the safetensors library would copy it."""
+        try:
+            with path.open("rb") as file:
+                content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        except (OSError, ValueError) as error:
+            raise UserError(f"The shard {path} cannot be read: {error}") from None
+        if xxhash.xxh3_64_hexdigest(content) != checksum:
+            raise UserError(f"The shard {path} is damaged. Restore it, or run prepare again.")
+        body = 8 + int.from_bytes(content[:8], "little")
+        arrays: dict[str, Any] = {}
+        for name, about in json.loads(content[8:body]).items():
+            start, end = about["data_offsets"]
+            data = memoryview(content)[body + start : body + end]
+            arrays[name] = np.frombuffer(data, _DTYPES[about["dtype"]]).reshape(about["shape"])
+        return cls(**arrays)

@@ -1,0 +1,134 @@
+"""A tokenizer and the ids of its special pieces, stored as Hugging Face stores them."""
+
+import json
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from tokenizers import Tokenizer, pre_tokenizers, processors
+
+from ernie_jax import files
+from ernie_jax.errors import UserError
+
+SPECIALS = {
+    "pad": ("[PAD]", "<pad>"),
+    "unk": ("[UNK]", "<unk>"),
+    "cls": ("[CLS]", "<s>"),
+    "sep": ("[SEP]", "</s>"),
+    "mask": ("[MASK]", "<mask>"),
+}
+FILE = "tokenizer.json"
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    definition: str  # The text of tokenizer.json.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A pickled Tokenizer forgets `encode_special_tokens`.
+        return Vocabulary, (self.definition,)
+
+    @classmethod
+    def of(cls, tokenizer: Tokenizer, name: str) -> "Vocabulary":
+        """Sets a tokenizer up to lay text out as our examples are."""
+        specials = {role: _special(tokenizer, role, name) for role in SPECIALS}
+        tokenizer.add_special_tokens(list(specials.values()))
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
+        if isinstance(tokenizer.pre_tokenizer, pre_tokenizers.ByteLevel):
+            # Otherwise a text's first word has other pieces than the same word later on.
+            tokenizer.pre_tokenizer.add_prefix_space = True
+        first, end = specials["cls"], specials["sep"]
+        tokenizer.post_processor = processors.TemplateProcessing(
+            single=f"{first} $A {end}",
+            pair=f"{first} $A {end} $B:1 {end}:1",
+            special_tokens=[(piece, tokenizer.token_to_id(piece)) for piece in (first, end)],
+        )
+        return cls(tokenizer.to_str())
+
+    @classmethod
+    def load(cls, folder: Path) -> "Vocabulary":
+        """The vocabulary of a corpus or a run."""
+        return cls((folder / FILE).read_text(encoding="utf-8"))
+
+    @classmethod
+    def find(cls, name: str) -> "Vocabulary":
+        """The tokenizer of a folder, or of a model on the Hugging Face Hub."""
+        path = Path(name) / FILE if Path(name).is_dir() else _download(name)
+        if not path.is_file():
+            raise UserError(f"--tokenizer {name} has no {FILE}.")
+        try:
+            tokenizer = Tokenizer.from_file(str(path))
+        except Exception as error:  # The library raises nothing narrower.
+            raise UserError(f"{path} is not a tokenizer: {error}") from None
+        return cls.of(tokenizer, name)
+
+    def save(self, folder: Path, longest: int | None = None) -> None:
+        files.write_text(folder / FILE, self.definition)
+        config: dict[str, Any] = {
+            "tokenizer_class": "PreTrainedTokenizerFast",
+            "model_input_names": ["input_ids", "token_type_ids", "attention_mask"],
+            **{f"{role}_token": self.pieces[id] for role, id in self.special.items()},
+        }
+        if longest:
+            config["model_max_length"] = longest
+        files.write_json(folder / "tokenizer_config.json", config)
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        tokenizer = Tokenizer.from_str(self.definition)
+        tokenizer.encode_special_tokens = True  # A "[MASK]" in the text is text.
+        return tokenizer
+
+    @cached_property
+    def pieces(self) -> list[str]:
+        by_id = {id: piece for piece, id in self.tokenizer.get_vocab().items()}
+        return [by_id.get(id, "") for id in range(max(by_id) + 1)]
+
+    @cached_property
+    def special(self) -> dict[str, int]:
+        tokenizer = self.tokenizer
+        return {role: tokenizer.token_to_id(_special(tokenizer, role, "")) for role in SPECIALS}
+
+    @cached_property
+    def ordinary(self) -> NDArray[np.int32]:
+        """The ids that are not special."""
+        added = json.loads(self.definition)["added_tokens"]
+        special = [token["id"] for token in added if token["special"]]
+        return np.setdiff1d(np.arange(len(self.pieces)), special).astype(np.int32)
+
+    @cached_property
+    def cased(self) -> bool:
+        normalizer = self.tokenizer.normalizer
+        return normalizer is None or "A" in normalizer.normalize_str("A")
+
+    def encode(self, text: str) -> list[int]:
+        ids: list[int] = self.tokenizer.encode(text, add_special_tokens=False).ids
+        return ids
+
+
+def _special(tokenizer: Tokenizer, role: str, name: str) -> str:
+    for piece in SPECIALS[role]:
+        if tokenizer.token_to_id(piece) is not None:
+            return piece
+    raise UserError(f"The tokenizer {name} has no {SPECIALS[role][0]} piece; use an encoder's.")
+
+
+def _download(name: str) -> Path:
+    # Only "owner/model" goes to the Hub, so that a mistyped folder does not reach the network.
+    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) or Path(name).parent.is_dir():
+        raise UserError(
+            f"--tokenizer {name}: no such folder. "
+            "A Hugging Face name has an owner, as in google-bert/bert-base-uncased."
+        )
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download(name, FILE))
+    except Exception as error:  # Its HTTP errors have no common base across versions.
+        reason = str(error).splitlines()[0]
+        raise UserError(f"--tokenizer {name}: cannot fetch its {FILE}: {reason}") from None

@@ -1,0 +1,1 @@
+"""The batch, the protocols of objectives and their sources, and packing."""

@@ -1,0 +1,55 @@
+"""What a batch holds. The model and the trainer know objectives only through this."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from jaxtyping import Int
+
+Level = Literal["vocabulary", "token", "sentence"]
+
+UNSCORED = -1
+SHORTEST_ROW = 16
+
+
+@dataclass(frozen=True)
+class Head:
+    """An output layer.
+
+    A `vocabulary` head predicts the piece at a few positions, a `token` head a class at every
+    position, and a `sentence` head one class for each example.
+    """
+
+    name: str
+    level: Level
+    classes: int
+    weight: float = 1.0
+    share: float = 1.0  # The most of a row's positions that a vocabulary head scores.
+
+    def slots(self, row_length: int) -> int:
+        """The labels that a row has room for."""
+        if self.level == "sentence":
+            return example_slots(row_length)
+        return min(row_length, 8 * math.ceil(self.share * row_length / 8))
+
+
+def example_slots(row_length: int) -> int:
+    """The most examples in one row."""
+    return row_length // 8
+
+
+class Targets(NamedTuple):
+    positions: Int[Any, "rows slots"] | None  # None when every position has a slot.
+    labels: Int[Any, "rows slots"]
+
+
+class Batch(NamedTuple):
+    """Packed rows. Every task's batch has every head's targets, so one step serves all."""
+
+    tokens: Int[Any, "rows length"]
+    positions: Int[Any, "rows length"]  # Within the example.
+    sentence_ids: Int[Any, "rows length"]
+    segments: Int[Any, "rows length"]  # 1, 2, ... for the row's examples, then 0 for padding.
+    task: Int[Any, " rows"]
+    row: Int[Any, " rows"]  # The row's place in the global batch, which keys its dropout.
+    targets: dict[str, Targets]

@@ -1,0 +1,1 @@
+"""The encoder, its kernels, its heads and their losses."""

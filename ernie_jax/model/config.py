@@ -1,0 +1,56 @@
+"""The encoder's shape."""
+
+from dataclasses import dataclass
+
+from ernie_jax.errors import UserError
+
+# Named as transformers names them.
+ACTIVATIONS = ("gelu_pytorch_tanh", "gelu", "relu")
+
+
+@dataclass(frozen=True)
+class EncoderConfig:
+    layers: int = 12
+    width: int = 768
+    heads: int = 12
+    feed_forward_ratio: int = 4
+    # cuBLAS fuses the tanh form of GELU into the matrix product.
+    activation: str = "gelu_pytorch_tanh"
+    dropout: float = 0.1
+    norm_epsilon: float = 1e-5
+    init_scale: float = 0.02
+    # A run raises these three to what its rows and tasks need, and takes `pieces` from its corpus.
+    positions: int = 512
+    sentence_types: int = 4
+    task_types: int = 16
+    pieces: int = 30522
+
+    def __post_init__(self) -> None:
+        if min(self.layers, self.width, self.heads) < 1 or self.width % self.heads:
+            raise UserError(
+                f"EncoderConfig needs at least one layer, and a width ({self.width}) "
+                f"that is a multiple of its heads ({self.heads})."
+            )
+        if self.activation not in ACTIVATIONS:
+            raise UserError(f"EncoderConfig.activation is one of {', '.join(ACTIVATIONS)}.")
+        if not 0 <= self.dropout < 1:
+            raise UserError("EncoderConfig.dropout must be at least 0 and below 1.")
+
+    @property
+    def feed_forward(self) -> int:
+        return self.feed_forward_ratio * self.width
+
+    @property
+    def head_size(self) -> int:
+        return self.width // self.heads
+
+    @property
+    def padded_pieces(self) -> int:
+        """Matrix units want a multiple of 128."""
+        return -(-self.pieces // 128) * 128
+
+    def training_flops(self, tokens: float, attended: float, masked: float) -> float:
+        """Forward and backward, for `attended` pairs of tokens that share an example."""
+        layer = 4 * self.width**2 + 2 * self.width * self.feed_forward
+        head = self.width * (self.width + self.pieces)
+        return 6 * (self.layers * (layer * tokens + 2 * self.width * attended) + head * masked)

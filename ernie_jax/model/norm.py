@@ -1,0 +1,62 @@
+"""Layer normalization that keeps little for its gradient."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from ernie_jax.model.dropout import Noise, dropout
+
+States = Float[Array, "rows length width"]
+Vector = Float[Array, " width"]
+
+
+def normalize(x: Array, epsilon: float) -> tuple[Array, Array]:
+    """In float32: `x` with mean 0 and variance 1, and the factor that scaled it."""
+    x = x.astype(jnp.float32)
+    centred = x - x.mean(-1, keepdims=True)
+    factor = jax.lax.rsqrt((centred * centred).mean(-1, keepdims=True) + epsilon)
+    return centred * factor, factor
+
+
+def normalize_gradient(gradient: Array, normal: Array, factor: Array) -> Array:
+    """From the gradient of `normalize`'s first result to that of its input."""
+    along = (gradient * normal).mean(-1, keepdims=True)
+    return factor * (gradient - gradient.mean(-1, keepdims=True) - normal * along)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(3,))
+def layer_norm(x: States, scale: Vector, bias: Vector, epsilon: float) -> States:
+    return _forward(x, scale, bias, epsilon)[0]
+
+
+def _forward(
+    x: Array, scale: Array, bias: Array, epsilon: float
+) -> tuple[Array, tuple[Array, ...]]:
+    normal, factor = normalize(x, epsilon)
+    return (normal * scale + bias).astype(x.dtype), (normal.astype(x.dtype), factor, scale)
+
+
+def _backward(epsilon: float, saved: tuple[Array, ...], gradient: Array) -> tuple[Array, ...]:
+    normal, factor, scale = saved
+    wide, normal = gradient.astype(jnp.float32), normal.astype(jnp.float32)
+    dx = normalize_gradient(wide * scale, normal, factor)
+    return dx.astype(gradient.dtype), (wide * normal).sum((0, 1)), wide.sum((0, 1))
+
+
+layer_norm.defvjp(_forward, _backward)
+
+
+def add_norm(
+    x: States,
+    update: States,
+    weights: tuple[Vector, Vector, Vector],
+    noise: Noise | None,
+    rate: float,
+    epsilon: float,
+) -> States:
+    """How a sublayer ends: its bias, dropout, the residual and the norm."""
+    update_bias, scale, bias = weights
+    update = dropout(update + update_bias.astype(x.dtype), noise, rate)
+    return layer_norm(x + update, scale, bias, epsilon)

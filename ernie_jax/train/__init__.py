@@ -1,0 +1,1 @@
+"""The stage controller, the mesh, the step, the loop, checkpoints and metrics."""

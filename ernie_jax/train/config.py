@@ -1,0 +1,125 @@
+"""A run's settings. Nothing here imports JAX, so light commands can read them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from ernie_jax.data.objective import Objective
+from ernie_jax.data.schema import SHORTEST_ROW
+from ernie_jax.errors import UserError
+from ernie_jax.model.config import EncoderConfig
+from ernie_jax.train.stages import STRATEGIES
+
+LONGEST_ROW = 32768
+
+
+def _require(holds: bool, message: str) -> None:
+    if not holds:
+        raise UserError(message)
+
+
+def _require_whole(values: Mapping[str, int | None], least: int = 1) -> None:
+    for name, value in values.items():
+        _require(value is None or value >= least, f"{name} must be at least {least}; got {value}.")
+
+
+@dataclass(frozen=True)
+class Schedule:
+    strategy: str = "continual"
+    # In order of arrival; a mapping gives their shares of the steps. None is the default recipe.
+    tasks: Sequence[str] | Mapping[str, float] | None = None
+    # In the default recipe, no task passes over its data more than this many times as often
+    # as the run passes over the text.
+    repeat_cap: float = 4.0
+
+    def __post_init__(self) -> None:
+        _require(
+            self.strategy in STRATEGIES, f"Schedule.strategy is one of {', '.join(STRATEGIES)}."
+        )
+        tasks = self.tasks
+        if tasks is not None:
+            _require(len(tasks) > 0, "Schedule.tasks is empty.")
+            _require(len(set(tasks)) == len(tasks), "Schedule.tasks names a task twice.")
+        if isinstance(tasks, Mapping):
+            _require(min(tasks.values()) > 0, "Every share in Schedule.tasks must be above 0.")
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    """AdamW, with no decay on norms and biases."""
+
+    learning_rate: float = 3e-4
+    # "linear" warms up once and falls to zero at the end of the run. "paper" warms up again
+    # at each stage and falls with the inverse square root.
+    decay: str = "linear"
+    warmup_steps: int | None = None  # None is 6% of the run, and at most 10,000.
+    beta1: float = 0.9
+    beta2: float = 0.98
+    epsilon: float = 1e-6
+    weight_decay: float = 0.01
+    clip_norm: float = 1.0
+
+    def __post_init__(self) -> None:
+        _require(self.decay in ("linear", "paper"), "Optimizer.decay is 'linear' or 'paper'.")
+        _require(self.learning_rate >= 0, "LEARNING_RATE cannot be negative.")
+        _require(self.clip_norm > 0, "Optimizer.clip_norm must be above 0.")
+        _require_whole({"Optimizer.warmup_steps": self.warmup_steps})
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a step is spread over devices and time. It changes results only by rounding."""
+
+    # The mesh. One axis may be -1, which takes the remaining devices.
+    data: int = -1
+    fsdp: int = 1
+    tensor: int = 1
+    microbatches: int = 1
+    remat: bool = False
+    dtype: str | None = None  # None is bfloat16 where the hardware has it.
+    attention: str | None = None  # None is the fastest kernel that serves.
+
+    def __post_init__(self) -> None:
+        _require_whole({"Layout.microbatches": self.microbatches})
+        _require(
+            self.dtype in (None, "float32", "bfloat16"), "Layout.dtype is 'float32' or 'bfloat16'."
+        )
+
+
+@dataclass(frozen=True)
+class Run:
+    encoder: EncoderConfig = EncoderConfig()
+    schedule: Schedule = Schedule()
+    optimizer: Optimizer = Optimizer()
+    layout: Layout = Layout()
+    objectives: Sequence[Objective] = ()  # These add to or replace the built-in ones.
+    # The budget: at most one of these three.
+    steps: int | None = None
+    tokens: float | None = None
+    passes: float | None = None
+    batch_size: int = 128
+    seq_len: int = 512
+    seed: int = 0
+    checkpoint_every: int = 1000
+    checkpoints_kept: int = 3
+    eval_every: int = 1000
+    eval_batches: int = 8
+    use_seqio: bool = True
+
+    def __post_init__(self) -> None:
+        budgets = [b for b in (self.steps, self.tokens, self.passes) if b is not None]
+        names = "TRAIN_STEPS, TRAIN_TOKENS and TRAIN_PASSES"
+        _require(len(budgets) <= 1, f"Give only one of {names}; set the others to None.")
+        _require(all(0 < b < 1e18 for b in budgets), f"{names} must be above 0.")
+        _require(
+            SHORTEST_ROW <= self.seq_len <= LONGEST_ROW,
+            f"SEQ_LEN must be from {SHORTEST_ROW} to {LONGEST_ROW}; got {self.seq_len}.",
+        )
+        _require_whole(
+            {
+                "BATCH_SIZE": self.batch_size,
+                "CHECKPOINT_EVERY": self.checkpoint_every,
+                "EVAL_EVERY": self.eval_every,
+                "Run.checkpoints_kept": self.checkpoints_kept,
+            }
+        )
+        _require_whole({"Run.eval_batches": self.eval_batches}, least=0)

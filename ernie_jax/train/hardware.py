@@ -1,0 +1,66 @@
+"""What we know of the devices, and the compiler settings that suit them."""
+
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+
+# Rated dense bfloat16 TFLOP/s of one JAX device. The first match wins.
+_PEAKS = {
+    "H100 PCIe": 756,
+    "H100 NVL": 835,
+    "H200 NVL": 835,
+    "H100": 989,
+    "H200": 989,
+    "B200": 2250,
+    "A100": 312,
+    "L40S": 362,
+    "TPU v4": 275,
+    "TPU v5 lite": 197,
+    "TPU v5": 459,
+    "TPU v6 lite": 918,
+}
+# cuBLAS is faster than XLA's own matrix products at our shapes, and needs no tuning to compile.
+_GPU_OPTIONS = {"xla_gpu_enable_triton_gemm": False}
+
+
+class Hardware(NamedTuple):
+    platform: str  # "cpu", "gpu" or "tpu"
+    kind: str
+    count: int
+    capability: float = 0  # CUDA's compute capability.
+
+    @classmethod
+    def find(cls) -> "Hardware":
+        device = jax.devices()[0]
+        is_cuda = "cuda" in device.client.platform_version.lower()
+        capability = float(device.compute_capability) if is_cuda else 0
+        return cls(device.platform, device.device_kind, jax.device_count(), capability)
+
+    @property
+    def dtype(self) -> str:
+        return "float32" if self.platform == "cpu" or 0 < self.capability < 8 else "bfloat16"
+
+    @property
+    def peak_flops(self) -> float | None:
+        peak = next((peak for name, peak in _PEAKS.items() if name in self.kind), None)
+        return peak and peak * 1e12 * self.count
+
+    @property
+    def compiler_options(self) -> dict[str, Any]:
+        """Ours, less any that the user has set."""
+        ours = _GPU_OPTIONS if self.platform == "gpu" else {}
+        return {
+            name: on for name, on in ours.items() if name not in os.environ.get("XLA_FLAGS", "")
+        }
+
+
+def keep_compiled_steps() -> None:
+    """Turns JAX's persistent cache on, unless the user has placed it.
+
+    It holds executable code, so it lives with the user and not in a run that others may share.
+    """
+    if jax.config.jax_compilation_cache_dir is None:
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        jax.config.update("jax_compilation_cache_dir", str(home / "ernie_jax" / "xla"))

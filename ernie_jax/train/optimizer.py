@@ -1,0 +1,72 @@
+"""The optimizer and its learning rate."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array
+
+from ernie_jax.model.parameters import Parameters, part_of
+from ernie_jax.train.config import Optimizer
+
+OptimizerState = dict[str, optax.OptState]  # By part of the model.
+
+
+def learning_rate(config: Optimizer, step: int, stage_steps: int, total: int) -> float:
+    """Computed on the host, so that the compiled step does not depend on the schedule."""
+    warmup = config.warmup_steps or min(10_000, math.ceil(0.06 * total))
+    if config.decay == "paper":
+        return config.learning_rate * min(stage_steps / warmup, math.sqrt(warmup / stage_steps))
+    return config.learning_rate * min(
+        step / warmup, (total + 1 - step) / max(1, total + 1 - warmup)
+    )
+
+
+def initial_state(config: Optimizer, parameters: Parameters) -> OptimizerState:
+    return {part: _adamw(config).init(weights) for part, weights in _by_part(parameters).items()}
+
+
+def update(
+    config: Optimizer,
+    parameters: Parameters,
+    state: OptimizerState,
+    gradients: Parameters,
+    rate: Array,
+    targets: dict[str, Array],
+) -> tuple[Parameters, OptimizerState, Array]:
+    """The new weights and state, and the gradient's norm before clipping.
+
+    A part with no targets keeps its weights, moments and step count: momentum and decay would
+    otherwise wear an idle head down.
+    """
+    norm = optax.tree.norm(gradients)
+    clip = config.clip_norm / jnp.maximum(norm, config.clip_norm)
+    new_parameters, new_state = {}, {}
+    for part, weights in _by_part(parameters).items():
+        clipped = {name: gradients[name] * clip for name in weights}
+        steps, moments = _adamw(config).update(clipped, state[part], weights)
+        moved = {name: weights[name] - rate * steps[name] for name in weights}
+        weights, new_state[part] = optax.tree.where(
+            targets[part] > 0, (moved, moments), (weights, state[part])
+        )
+        new_parameters.update(weights)
+    return new_parameters, new_state, norm
+
+
+def _adamw(config: Optimizer) -> optax.GradientTransformation:
+    def matrices(weights: Parameters) -> dict[str, bool]:
+        mask: dict[str, bool] = jax.tree.map(lambda weight: weight.ndim > 1, weights)
+        return mask
+
+    return optax.chain(
+        optax.scale_by_adam(config.beta1, config.beta2, config.epsilon),
+        optax.add_decayed_weights(config.weight_decay, matrices),
+    )
+
+
+def _by_part(parameters: Parameters) -> dict[str, Parameters]:
+    parts: dict[str, Parameters] = {}
+    for name, weight in parameters.items():
+        parts.setdefault(part_of(name), {})[name] = weight
+    return parts

@@ -1,0 +1,68 @@
+"""Pre-training on our loop: the model, its goal and its compiled steps."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import jax
+from jaxtyping import Array
+
+from ernie_jax.data.schema import Batch, Head
+from ernie_jax.model import losses
+from ernie_jax.model.backend import Backend
+from ernie_jax.model.config import EncoderConfig
+from ernie_jax.model.heads import Model
+from ernie_jax.model.parameters import Blueprint, Parameters, initialize
+from ernie_jax.train import mesh as meshes
+from ernie_jax.train import step
+from ernie_jax.train.config import Run
+from ernie_jax.train.hardware import Hardware
+
+
+def blueprint_of(encoder: EncoderConfig, heads: Sequence[Head]) -> Blueprint[Model]:
+    return Blueprint(partial(Model, encoder, heads))
+
+
+def goal_of(blueprint: Blueprint[Model], heads: Sequence[Head], backend: Backend) -> step.Goal:
+    def loss(
+        parameters: Parameters, frozen: None, batch: Batch, totals: step.Scalars, key: Array
+    ) -> tuple[Array, step.Scalars]:
+        return losses.pretraining_loss(blueprint.bind(parameters), batch, totals, key, backend)
+
+    return step.Goal(partial(losses.count_targets, heads), loss)
+
+
+class Pretrainer:
+    """Nothing here touches a device until it is called, so it also serves an abstract mesh."""
+
+    def __init__(
+        self, run: Run, heads: Sequence[Head], hardware: Hardware, mesh: meshes.AnyMesh
+    ) -> None:
+        self.run, self.hardware, self.mesh = run, hardware, mesh
+        self.kernel = meshes.choose_kernel(run.layout, hardware, run.encoder, run.seq_len)
+        self.backend = meshes.make_backend(run.layout, hardware, self.kernel, mesh)
+        self.blueprint = blueprint_of(run.encoder, heads)
+        self.goal = goal_of(self.blueprint, heads, self.backend)
+        self.abstract = step.abstract_state(self.blueprint.shapes, run.optimizer, mesh)
+        options = hardware.compiler_options
+        self.step = step.make_step(
+            self.goal, run.optimizer, self.abstract, run.layout.microbatches, options
+        )
+        self._score = jax.jit(self._head_scores, compiler_options=options)
+
+    def fresh_state(self) -> step.State:
+        parameters = initialize(
+            self.abstract.parameters, self.run.seed, self.run.encoder.init_scale
+        )
+        return step.fresh_state(parameters, self.run.optimizer, self.abstract)
+
+    def place(self, batch: Batch) -> Batch:
+        placed: Batch = jax.device_put(batch, meshes.by_rows(self.mesh))
+        return placed
+
+    def score(self, parameters: Parameters, batch: Batch) -> Any:
+        return self._score(parameters, self.place(batch))
+
+    def _head_scores(self, parameters: Parameters, batch: Batch) -> dict[str, losses.Scores]:
+        model = self.blueprint.bind(parameters)
+        return losses.head_scores(model, batch, self.goal.count(batch), self.backend, None)

@@ -1,0 +1,46 @@
+"""`export`: a run to a Hugging Face folder."""
+
+from pathlib import Path
+
+from ernie_jax import files
+from ernie_jax.corpus.vocabulary import Vocabulary
+from ernie_jax.errors import UserError
+from ernie_jax.hub import export as hub
+from ernie_jax.train.run_folder import RunFolder
+from ernie_jax.workflows.terminal import Terminal
+
+
+def export(
+    run: str | Path,
+    out: str | Path,
+    *,
+    step: int | None = None,
+    format: str = "ernie",
+    quiet: bool = False,
+) -> Path:
+    """Writes the run's newest checkpoint, or that of `step`, as `"ernie"` or `"bert"`."""
+    if format not in hub.FORMATS:
+        raise UserError(f"--format is {' or '.join(hub.FORMATS)}; got {format!r}.")
+    files.require_empty(Path(out))
+    model, step = load_trained(RunFolder(Path(run)), step)
+    with files.new_folder(Path(out), last=hub.CONFIG) as staging:
+        hub.write(model, staging, format)
+    terminal = Terminal(quiet)
+    terminal.say(f"Exported step {step:,} of {run} to {out}, as {format}.")
+    terminal.say(f"Its default task is {model.tasks[model.default_task]}.")
+    if not model.masking_head:
+        terminal.say("The run trained no masking, so it has no masked-LM head: use AutoModel.")
+    return Path(out)
+
+
+def load_trained(folder: RunFolder, step: int | None = None) -> tuple[hub.Trained, int]:
+    """A checkpoint with all that is needed to use it, and its step."""
+    encoder = folder.encoder
+    checkpoint = folder.checkpoint(step)
+    step = int(checkpoint.name)
+
+    from ernie_jax.train.checkpoints import read_parameters  # Slow, so after the checks.
+
+    parameters, vocabulary = read_parameters(checkpoint), Vocabulary.load(folder.path)
+    task = folder.masking_task(step)
+    return hub.Trained(encoder, folder.heads, parameters, vocabulary, folder.tasks, task), step

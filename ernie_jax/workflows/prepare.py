@@ -1,0 +1,115 @@
+"""`prepare`: text to a corpus."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import joblib
+
+from ernie_jax import files
+from ernie_jax.corpus import build, readers
+from ernie_jax.corpus.clicks import read_clicks
+from ernie_jax.corpus.inputs import Input, find_inputs
+from ernie_jax.corpus.store import TRAIN, VALIDATION, Corpus
+from ernie_jax.corpus.vocabulary import Vocabulary
+from ernie_jax.errors import UserError
+from ernie_jax.tasks.catalog import SEVEN
+from ernie_jax.workflows import settings
+from ernie_jax.workflows.terminal import Terminal
+
+
+def prepare(
+    inputs: str | Path | Sequence[str | Path],
+    out: str | Path,
+    *,
+    vocab_size: int | None = None,
+    tokenizer: str | Path | None = None,
+    cased: bool = False,
+    clicks: str | Path | None = None,
+    validation: str | Path | None = None,
+    limit: int | None = None,
+    workers: int | None = None,
+    documents: str | None = None,
+    text_field: str | None = None,
+    encoding: str = "utf-8",
+    gin_files: settings.GinFiles = (),
+    gin_bindings: settings.Bindings = (),
+    quiet: bool = False,
+) -> Corpus:
+    """Tokenizes and annotates `inputs` (files, folders, globs or `tfds:NAME`) into `out`.
+
+    The keywords are the flags of `ernie-jax prepare`. Raises `UserError` on bad input, and then
+    leaves nothing behind.
+    """
+    if tokenizer and (vocab_size is not None or cased):
+        raise UserError("--vocab-size and --cased are for a new vocabulary, not for --tokenizer.")
+    for flag, value in (("--limit", limit), ("--workers", workers), ("--vocab-size", vocab_size)):
+        if value is not None and value < 1:
+            raise UserError(f"{flag} must be at least 1; got {value}.")
+    names = [str(name) for name in ([inputs] if isinstance(inputs, str | Path) else inputs)]
+    if not names:
+        raise UserError("Give at least one file or folder of text.")
+    if clicks and not Path(clicks).is_file():
+        raise UserError(f"--clicks {clicks}: no such file.")
+    files.require_empty(Path(out))
+
+    options, skipped = readers.Options(text_field, documents, encoding), Counter[str]()
+    # The click log and the held-out text often lie in the folder of text.
+    taken = {Path(clicks).resolve()} if clicks else set()
+    held_out = find_inputs([str(validation)], options, skipped, taken) if validation else []
+    request = build.Request(
+        text=find_inputs(names, options, skipped, taken),
+        validation=held_out,
+        clicks=[Input(0, partial(read_clicks, Path(clicks), encoding))] if clicks else [],
+        vocabulary=Vocabulary.find(str(tokenizer)) if tokenizer else None,
+        vocab_size=vocab_size,
+        cased=cased,
+        limit=limit,
+        settings=settings.load(gin_files, gin_bindings).corpus,
+    )
+    terminal = Terminal(quiet)
+    try:
+        corpus = build.build(
+            request, Path(out), workers or joblib.cpu_count(), skipped, terminal.progress
+        )
+    finally:
+        terminal.clear()
+    _summarize(corpus, terminal)
+    return corpus
+
+
+def _summarize(corpus: Corpus, terminal: Terminal) -> None:
+    manifest, train, held = corpus.manifest, corpus.counts[TRAIN], corpus.counts[VALIDATION]
+    case = "cased" if corpus.vocabulary.cased else "uncased"
+    rows = [
+        ("documents", f"{train['documents']:,} to train on, {held['documents']:,} held out"),
+        ("tokens", f"{train['tokens']:,} to train on, {held['tokens']:,} held out"),
+        ("languages", ", ".join(f"{k} ({n:,})" for k, n in manifest["languages"].items())),
+        ("vocabulary", f"{len(corpus.vocabulary.pieces):,} pieces, {case}"),
+        ("phrases", f"{manifest['phrases']:,}"),
+        *(
+            ("plain text", f"{readers.LAYOUTS[k]} is a document in {n:,} file(s); see --documents")
+            for k, n in manifest["plain_text_layouts"].items()
+        ),
+        *(("skipped", f"{why}: {n:,}") for why, n in manifest["skipped"].items()),
+    ]
+    if not manifest["skipped"]:
+        rows.append(("skipped", "nothing"))
+    if not held["documents"]:
+        rows.append(("note", "too few documents to hold any out, so runs will have no scores"))
+    terminal.say(f"Prepared {corpus.folder}")
+    terminal.table(rows)
+    origin = "the click log" if manifest["click_log"] else "a stand-in mined from titles"
+    sizes = {
+        "discourse_relation": f": {train['discourse_pairs']:,} pairs",
+        "ir_relevance": f": {train['relevance_pairs']:,} pairs from {origin}",
+    }
+    terminal.say("Objectives that it can feed")
+    terminal.table(
+        (
+            cls.name,
+            f"no: {why}" if (why := cls().missing(train)) else f"yes{sizes.get(cls.name, '')}",
+        )
+        for cls in SEVEN
+    )

@@ -1,0 +1,98 @@
+"""What a run prints: its opening summary, its progress and its scores."""
+
+import math
+import shlex
+from collections import deque
+from pathlib import Path
+from typing import Any
+
+from ernie_jax.train.pretraining import Pretrainer
+from ernie_jax.workflows.curriculum import Curriculum
+from ernie_jax.workflows.terminal import Terminal, finish_time
+
+
+class RunDisplay:
+    def __init__(self, terminal: Terminal, curriculum: Curriculum, trainer: Pretrainer) -> None:
+        self._terminal, self._curriculum, self._trainer = terminal, curriculum, trainer
+        self._recent: deque[dict[str, Any]] = deque(maxlen=100)
+        self._warming_up = 2  # The first steps' times include compiling.
+
+    def opening(self, done: int) -> None:
+        curriculum, trainer, terminal = self._curriculum, self._trainer, self._terminal
+        run, steps = curriculum.run, curriculum.steps
+        weights = sum(math.prod(leaf.shape) for leaf in trainer.blueprint.shapes.values())
+        axes = ", ".join(f"{axis} {size}" for axis, size in trainer.mesh.shape.items())
+        budget = f"{steps:,} steps, {steps / curriculum.steps_per_pass:,.2f} passes over the text"
+        if not (run.steps or run.tokens or run.passes):
+            budget += " (the default; set TRAIN_STEPS, TRAIN_TOKENS or TRAIN_PASSES)"
+        shape = f"{run.encoder.layers} layers of width {run.encoder.width}"
+        terminal.say(f"Pre-training on {curriculum.corpus.folder}")
+        terminal.table(
+            [
+                ("model", f"{shape}, {weights / 1e6:,.1f}M weights"),
+                ("mesh", f"{trainer.hardware.count} x {trainer.hardware.kind}: {axes}"),
+                ("kernel", f"{trainer.kernel.name} attention, {trainer.backend.dtype}"),
+                ("batch", f"{run.batch_size:,} rows of {run.seq_len:,} tokens"),
+                ("budget", budget),
+                ("schedule", f"{run.schedule.strategy}, {len(curriculum.stages.stages)} stage(s)"),
+                *(("left out", f"{name}: {why}") for name, why in curriculum.left_out.items()),
+            ]
+        )
+        terminal.say()
+        stages = curriculum.stages.stages
+        rows = []
+        for task in curriculum.tasks:
+            by_stage = [stage.get(task, 0) for stage in stages]
+            totals = f"{sum(by_stage):,}", f"{curriculum.passes(task):,.2f}"
+            rows.append(
+                (task.replace("+", " + "), *(f"{n:,}" if n else "" for n in by_stage), *totals)
+            )
+        header = ("task, steps by stage", *map(str, range(1, len(stages) + 1)), "steps", "passes")
+        terminal.table(rows, header, right=len(header) - 1)
+        terminal.say()
+        if done == steps:
+            terminal.say("This run has already finished.")
+            return
+        if done:
+            terminal.say(f"Resuming after step {done:,}.")
+        terminal.progress("Compiling", 0, 1)
+
+    def step(self, line: dict[str, Any]) -> None:
+        if self._warming_up:
+            self._warming_up -= 1
+            return
+        self._recent.append(line)
+        steps, recent = self._curriculum.steps, self._recent
+        seconds = sum(step["seconds"] for step in recent)
+        detail = (
+            f"loss {line['loss']:.3f}  {sum(s['tokens'] for s in recent) / seconds:,.0f} tokens/s"
+        )
+        if line["mfu"]:
+            detail += f"  MFU {sum(s['mfu'] * s['seconds'] for s in recent) / seconds:.0%}"
+        detail += f"  {finish_time((steps - line['step']) * seconds / len(recent))}"
+        self._terminal.progress(f"Stage {line['stage']}, step", line["step"], steps, detail)
+        if line.get("eval") and line["step"] < steps:
+            scores = "  ".join(f"{name} {s['accuracy']:.1%}" for name, s in line["eval"].items())
+            self._terminal.say(f"Held out at step {line['step']:,}: {scores}")
+
+    def closing(self, line: dict[str, Any], folder: Path) -> None:
+        terminal, scores = self._terminal, line.get("eval", {})
+        if scores:
+            terminal.say(f"Held-out scores after {line['step']:,} steps")
+            terminal.table(
+                (
+                    (
+                        name,
+                        *(f"{score[key]:.1%}" for key in ("accuracy", "chance")),
+                        *(f"{score[key]:.3f}" for key in ("loss", "chance_loss")),
+                        f"{score['targets']:,}",
+                    )
+                    for name, score in scores.items()
+                ),
+                ("objective", "accuracy", "chance", "loss", "chance", "targets"),
+                right=5,
+            )
+        unscored = [name for name in self._curriculum.objectives if name not in scores]
+        if unscored and self._curriculum.run.eval_batches:
+            terminal.say(f"The held-out split has no examples for {', '.join(unscored)}.")
+        terminal.say(f"Done. Next: ernie-jax export {shlex.quote(str(folder))} --out MODEL")

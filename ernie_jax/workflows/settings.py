@@ -1,0 +1,132 @@
+"""Gin: from files and bindings to plain frozen settings. Nothing else in the library uses it."""
+
+import dataclasses
+import difflib
+import re
+import types
+import typing
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gin
+
+import ernie_jax
+from ernie_jax.corpus.settings import CorpusSettings
+from ernie_jax.errors import UserError
+from ernie_jax.model.config import EncoderConfig
+from ernie_jax.tasks.catalog import BUILT_IN
+from ernie_jax.train.config import Layout, Optimizer, Run, Schedule
+
+GinFiles = Sequence[str | Path]
+# Gin statements such as "SEED = 1", or Python values by name.
+Bindings = Sequence[str] | Mapping[str, Any]
+
+SHIPPED = Path(ernie_jax.__file__).parent / "configs"
+_DEFAULTS = ("runs/pretrain.gin", "schedules/default.gin")
+_FOR_CPU = ("models/small.gin", "runs/cpu.gin")
+_FOR_ACCELERATORS = ("models/base.gin",)
+
+_CONFIGURABLE: dict[type, Callable[..., Any]] = {
+    cls: gin.external_configurable(cls, module="ernie_jax")
+    for cls in (CorpusSettings, EncoderConfig, Schedule, Optimizer, Layout, Run, *BUILT_IN)
+}
+gin.add_config_file_search_path(str(SHIPPED))
+
+
+class Settings(NamedTuple):
+    corpus: CorpusSettings
+    run: Run
+    operative: str  # As gin text.
+
+
+def load(files: GinFiles = (), bindings: Bindings = (), on_cpu: bool = False) -> Settings:
+    """The defaults, then the user's files in order, then the bindings."""
+    if isinstance(bindings, Mapping):
+        bindings = [f"{name} = {value!r}" for name, value in bindings.items()]
+    gin.clear_config()
+    for name in (*_DEFAULTS, *(_FOR_CPU if on_cpu else _FOR_ACCELERATORS)):
+        gin.parse_config_file(str(SHIPPED / name))
+    known = _macros()
+    for file in [files] if isinstance(files, str | Path) else files:
+        _parse(gin.parse_config_file, str(_find(file)), str(file))
+    for binding in [bindings] if isinstance(bindings, str) else bindings:
+        _parse(gin.parse_config, binding, f"--gin.{binding}")
+    # Gin would take a misspelt macro as a new one, and the run would go on without it.
+    for name in _macros() - known - set(re.findall(r"%(\w+)", gin.config_str())):
+        raise UserError(f"Nothing uses the gin macro {name}.{_nearest(name, known)}")
+    parts = {
+        "encoder": EncoderConfig,
+        "schedule": Schedule,
+        "optimizer": Optimizer,
+        "layout": Layout,
+    }
+    run = _build(Run, **{name: _build(cls) for name, cls in parts.items()})
+    run = dataclasses.replace(run, objectives=(*map(_build, BUILT_IN), *run.objectives))
+    return Settings(_build(CorpusSettings), run, gin.operative_config_str())
+
+
+def _find(file: str | Path) -> Path:
+    for path in (Path(file), SHIPPED / file):
+        if path.is_file():
+            return path
+    shipped = [str(path.relative_to(SHIPPED)) for path in SHIPPED.glob("*/*.gin")]
+    raise UserError(f"There is no gin file {file}.{_nearest(str(file), shipped)}")
+
+
+def _parse(parse: Callable[[str], Any], what: str, where: str) -> None:
+    try:
+        parse(what)
+    except Exception as error:  # Gin passes on whatever its tokenizer or an import raises.
+        reason = str(error).splitlines()[0].rstrip(".")
+        line = getattr(error, "lineno", None) or "".join(
+            re.findall(r", line (\d+)", str(error))[:1]
+        )
+        if line and not where.startswith("--"):
+            where += f", line {line}"
+        hint = " Strings need quotes." if isinstance(error, SyntaxError) else ""
+        names = [f.name for cls in _CONFIGURABLE for f in dataclasses.fields(cls)]
+        if quoted := re.findall(r"(?:named|matching) '(\w+)'", reason):
+            hint = _nearest(quoted[0], [*names, *(cls.__name__ for cls in _CONFIGURABLE)])
+        raise UserError(f"{where}: {reason}.{hint}") from None
+
+
+def _macros() -> set[str]:
+    return set(re.findall(r"^(\w+) = ", gin.config_str(), re.MULTILINE))
+
+
+def _nearest(name: str, choices: Iterable[str]) -> str:
+    folded = {choice.lower(): choice for choice in choices}
+    near = difflib.get_close_matches(name.lower(), folded, 1)
+    return f" Did you mean {folded[near[0]]}?" if near else ""
+
+
+def _build(cls: type, **given: Any) -> Any:
+    try:
+        values = gin.get_bindings(f"ernie_jax.{cls.__name__}")
+    except TypeError as error:
+        macro = "".join(re.findall(r"in scope '(\w+)'", str(error))[:1])
+        raise UserError(f"The gin macro %{macro} has no value.") from None
+    hints = typing.get_type_hints(cls)
+    for name, value in values.items():
+        if not _fits(value, hints[name]):
+            wanted = re.sub(r"[\w.]+\.|<class '|'>", "", str(hints[name]))
+            raise UserError(f"{cls.__name__}.{name} must be {wanted}; got {value!r}.")
+    try:
+        return _CONFIGURABLE[cls](**{k: v for k, v in given.items() if k not in values})
+    except UserError as error:
+        # Gin adds lines about the call, which say nothing to the user.
+        raise UserError(str(error).splitlines()[0]) from None
+
+
+def _fits(value: Any, hint: Any) -> bool:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin is types.UnionType:
+        return any(_fits(value, argument) for argument in arguments)
+    if origin is Sequence:
+        return isinstance(value, list | tuple) and all(_fits(v, arguments[0]) for v in value)
+    if origin is Mapping:
+        return isinstance(value, dict) and all(
+            _fits(k, arguments[0]) and _fits(v, arguments[1]) for k, v in value.items()
+        )
+    return isinstance(value, int | float if hint is float else hint)

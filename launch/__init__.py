@@ -1,0 +1,1 @@
+"""Starting a command on pods and clusters."""

@@ -1,0 +1,36 @@
+"""Objectives and tasks by name."""
+
+import difflib
+from collections.abc import Iterable
+
+from ernie_jax.data.objective import Objective, Task
+from ernie_jax.errors import UserError
+from ernie_jax.tasks.semantic_aware.discourse_relation import DiscourseRelation
+from ernie_jax.tasks.semantic_aware.ir_relevance import IrRelevance
+from ernie_jax.tasks.structure_aware.sentence_distance import SentenceDistance
+from ernie_jax.tasks.structure_aware.sentence_reordering import SentenceReordering
+from ernie_jax.tasks.word_aware.capitalization import Capitalization
+from ernie_jax.tasks.word_aware.knowledge_masking import KnowledgeMasking, TokenMasking
+from ernie_jax.tasks.word_aware.token_document import TokenDocument
+
+SEVEN: tuple[type[Objective], ...] = (
+    KnowledgeMasking,
+    Capitalization,
+    TokenDocument,
+    SentenceReordering,
+    SentenceDistance,
+    DiscourseRelation,
+    IrRelevance,
+)
+BUILT_IN = (*SEVEN, TokenMasking)
+
+
+def task_named(name: str, objectives: Iterable[Objective] = ()) -> Task:
+    """A task from objectives' names joined by "+". `objectives` add to or replace ours."""
+    known = {objective.name: objective for objective in (*(cls() for cls in BUILT_IN), *objectives)}
+    for part in name.split("+"):
+        if part not in known:
+            near = difflib.get_close_matches(part, known, 1)
+            hint = f"Did you mean {near[0]}?" if near else f"Choose from {', '.join(known)}."
+            raise UserError(f"There is no objective {part!r}. {hint}")
+    return Task(tuple(known[part] for part in name.split("+")))

@@ -1,0 +1,41 @@
+"""The tasks of the default schedule, for a given corpus."""
+
+from collections.abc import Sequence
+
+from ernie_jax.corpus.store import TRAIN, Corpus
+from ernie_jax.data.objective import Objective, Task
+from ernie_jax.tasks.catalog import task_named
+
+# Each objective in order of arrival, with its task's share of the steps. The mined pairs are
+# few, so they get little.
+SHARES = {
+    "knowledge_masking": 0.24,
+    "capitalization": 0.10,
+    "token_document": 0.16,
+    "sentence_reordering": 0.24,
+    "sentence_distance": 0.18,
+    "discourse_relation": 0.05,
+    "ir_relevance": 0.03,
+}
+
+
+def default_tasks(
+    corpus: Corpus, objectives: Sequence[Objective] = ()
+) -> tuple[dict[str, float], dict[str, str]]:
+    """The tasks with their shares, and the objectives left out with the reasons.
+
+    A task on ordinary text also carries every token-level objective that came before it, so
+    masking goes on through nearly the whole run.
+    """
+    shares, left_out = {}, {}
+    carried: list[Objective] = []
+    for name, share in SHARES.items():
+        alone = task_named(name, objectives)
+        (objective,) = alone.objectives
+        if reason := objective.missing(corpus.counts[TRAIN]):
+            left_out[name] = reason
+            continue
+        shares[Task((objective, *carried)).name if alone.source.ordinary else name] = share
+        if objective.level != "sentence":
+            carried.append(objective)
+    return shares, left_out

@@ -1,0 +1,1 @@
+"""Objectives that teach how texts relate in meaning."""

@@ -1,0 +1,32 @@
+"""Discourse relation: which marker joined these two sentences?"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ernie_jax.corpus.store import Corpus
+from ernie_jax.data.examples import Source
+from ernie_jax.data.objective import Objective
+from ernie_jax.tasks.semantic_aware.mined_pairs import MinedPairs
+
+_FEWEST_PAIRS = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class DiscourseRelation(Objective):
+    name = "discourse_relation"
+    level = "sentence"
+
+    def classes(self, corpus: Corpus) -> Sequence[str]:
+        return list(corpus.manifest["markers"])
+
+    def source(self) -> Source:
+        return MinedPairs("discourse")
+
+    def missing(self, counts: Counter[str]) -> str | None:
+        if counts["marked_pairs"] < _FEWEST_PAIRS:
+            return (
+                f"fewer than {_FEWEST_PAIRS} sentences open with an English or Chinese "
+                'discourse marker such as "However,"'
+            )
+        return None

@@ -1,0 +1,1 @@
+"""Objectives that teach how sentences are arranged."""

@@ -1,0 +1,71 @@
+"""Sentence distance: are two sentences adjacent, in one document, or from two?"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ernie_jax.corpus import ragged
+from ernie_jax.corpus.counts import distance_anchors
+from ernie_jax.corpus.hashing import below, key_of, permutation
+from ernie_jax.corpus.shard import Shard
+from ernie_jax.corpus.store import Corpus
+from ernie_jax.data.examples import Examples, Source
+from ernie_jax.data.objective import Objective
+
+
+@dataclass(frozen=True, kw_only=True)
+class SentenceDistance(Objective):
+    name = "sentence_distance"
+    level = "sentence"
+
+    def classes(self, corpus: Corpus) -> Sequence[str]:
+        return "adjacent", "same document", "different documents"
+
+    def source(self) -> Source:
+        return SentencePairs()
+
+    def missing(self, counts: Counter[str]) -> str | None:
+        if not counts["anchors"]:
+            return "it needs two documents of one language with three sentences each"
+        return None
+
+
+@dataclass(frozen=True)
+class SentencePairs(Source):
+    """The first sentence is drawn before the class, and the second never opens its document.
+
+    So neither sentence alone says anything about the class.
+    """
+
+    @property
+    def parts(self) -> int:
+        return 2
+
+    def tokens(self, counts: Counter[str]) -> int:
+        return counts["anchor_tokens"] + 3 * counts["anchors"] // 2
+
+    def draw(self, shard: Shard, row_length: int, key: int) -> Examples:
+        anchors, documents = distance_anchors(shard)
+        # Half of the sentences open a pair, so that a pass is as long as the text.
+        chosen = permutation(key, len(anchors))[::2]
+        first, document = anchors[chosen], documents[chosen]
+
+        start, end = shard.documents[document] + 1, shard.documents[document + 1]
+        before, after = np.maximum(first - 1 - start, 0), np.maximum(end - first - 2, 0)
+        pick = below(key_of(key, "far"), before + after)
+        far = np.where(pick < before, start + pick, first + 2 + pick - before)
+
+        # Anchors lie group by group, and a document's are together: skip over its own.
+        group, own = shard.groups[document], np.bincount(documents)[document]
+        in_group = np.bincount(shard.groups[documents])
+        pick = ragged.offsets_of(in_group)[group] + below(
+            key_of(key, "other"), in_group[group] - own
+        )
+        own_start = chosen - (first - shard.documents[document])
+        foreign = anchors[pick + own * (pick >= own_start)] + 1
+
+        classes = below(key_of(key, "class"), np.full(len(first), 3))
+        pairs = np.stack([first, np.choose(classes, [first + 1, far, foreign])], 1)
+        return Examples(shard.sentences[np.stack([pairs, pairs + 1], -1)], classes)

@@ -1,0 +1,39 @@
+"""Capitalization prediction: did the word begin with a capital in the source?"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ernie_jax.corpus.shard import CAPITALIZED, HAS_CASE
+from ernie_jax.corpus.store import Corpus
+from ernie_jax.data.block import Block, Ints
+from ernie_jax.data.objective import Objective
+from ernie_jax.data.schema import UNSCORED
+from ernie_jax.tasks.word_aware.knowledge_masking import KnowledgeMasking
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capitalization(Objective):
+    name = "capitalization"
+    level = "token"
+
+    def classes(self, corpus: Corpus) -> Sequence[str]:
+        return "lower case", "capitalized"
+
+    def missing(self, counts: Counter[str]) -> str | None:
+        if 10 * counts["cased_words"] < max(1, counts["words"]):
+            return "under a tenth of its words are in a script with capitals"
+        if counts["capitalized_words"] in (0, counts["cased_words"]):
+            return "its words are all in one case"
+        return None
+
+    def label(self, block: Block) -> Ints:
+        scored = block.flags & HAS_CASE > 0
+        if block.vocabulary.cased:
+            # The pieces show the answer, so only hidden words can be asked about.
+            if not block.masked:
+                KnowledgeMasking().label(block)
+            scored &= block.tokens == block.vocabulary.special["mask"]
+        return np.where(scored, block.flags & CAPITALIZED > 0, np.int32(UNSCORED))

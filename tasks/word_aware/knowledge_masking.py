@@ -1,0 +1,96 @@
+"""Knowledge masking: recover hidden words, phrases and named entities."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+
+from ernie_jax.corpus.hashing import fraction, kernel, mix
+from ernie_jax.corpus.shard import UNIT_START
+from ernie_jax.corpus.store import Corpus
+from ernie_jax.data.block import SPECIAL, Block, Ints
+from ernie_jax.data.objective import Objective
+from ernie_jax.data.schema import UNSCORED, Head
+from ernie_jax.errors import UserError
+
+_MASKED, _REPLACED = 0.8, 0.1
+
+
+@dataclass(frozen=True, kw_only=True)
+class KnowledgeMasking(Objective):
+    name = "knowledge_masking"
+    level = "vocabulary"
+    # The flags that a token must have to begin what is hidden whole.
+    unit: ClassVar[int] = UNIT_START
+    rate: float = 0.15
+
+    def __post_init__(self) -> None:
+        if not 0 < self.rate < 1:
+            raise UserError(f"{type(self).__name__}.rate must be between 0 and 1.")
+
+    def classes(self, corpus: Corpus) -> Sequence[str]:
+        return corpus.vocabulary.pieces
+
+    def head(self, corpus: Corpus) -> Head:
+        return replace(super().head(corpus), share=self.rate)
+
+    def label(self, block: Block) -> Ints:
+        labels = np.full_like(block.tokens, UNSCORED)
+        pieces = block.vocabulary.special["mask"], block.vocabulary.ordinary
+        examples = block.starts, block.ends, block.keys
+        _mask(block.tokens, labels, block.flags, examples, pieces, self.unit, self.rate)
+        block.masked = True
+        return labels
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokenMasking(KnowledgeMasking):
+    """BERT's objective, as a baseline: each piece is hidden alone."""
+
+    name = "token_masking"
+    unit = 0
+
+
+@kernel
+def _mask(
+    tokens: Ints,
+    labels: Ints,
+    flags: np.ndarray,
+    examples: tuple,
+    pieces: tuple,
+    unit: int,
+    rate: float,
+) -> None:
+    starts, ends, keys = examples
+    mask, ordinary = pieces
+    units = np.empty(tokens.shape[1], np.int64)
+    for row in range(len(tokens)):
+        for slot in range(starts.shape[1]):
+            first, last, key = starts[row, slot], ends[row, slot], keys[row, slot]
+            # Rounding down keeps the row within the head's slots. Counting [CLS] and [SEP]
+            # makes up for it on average.
+            budget, count = int(rate * (last - first)), 0
+            for i in range(first, last):
+                units[count] = i
+                count += flags[row, i] & (unit | SPECIAL) == unit
+            while budget and count:
+                draw = mix(key, np.uint64(count))
+                pick = int(fraction(draw) * count)
+                count -= 1
+                start, units[pick] = units[pick], units[count]
+                end = start + 1
+                while flags[row, end] & unit != unit and not flags[row, end] & SPECIAL:
+                    end += 1
+                if end - start > budget:
+                    continue
+                budget -= end - start
+                # One fate for the unit, or its kept pieces would give the others away.
+                fate = fraction(mix(draw, np.uint64(0)))
+                for i in range(start, end):
+                    labels[row, i] = tokens[row, i]
+                    if fate < _MASKED:
+                        tokens[row, i] = mask
+                    elif fate < _MASKED + _REPLACED:
+                        choice = fraction(mix(draw, np.uint64(1 + i - start)))
+                        tokens[row, i] = ordinary[int(choice * len(ordinary))]
