@@ -34,7 +34,7 @@ def _read_table(path: Path, encoding: str) -> Iterator[tuple[str, dict[str, Any]
     lines = readers.read_lines(path, encoding)
     above, delimiter, header = _find_header(lines, path)
     # In tab-separated logs a quote is text, and often an unmatched one.
-    quoting = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
+    quoting: Any = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
     rows = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True)
     try:
         for cells in rows:

@@ -91,8 +91,7 @@ class Vocabulary:
 
     @cached_property
     def special(self) -> dict[str, int]:
-        tokenizer = self.tokenizer
-        return {role: tokenizer.token_to_id(_special(tokenizer, role, "")) for role in SPECIALS}
+        return {role: self.pieces.index(_special(self.tokenizer, role, "")) for role in SPECIALS}
 
     @cached_property
     def ordinary(self) -> NDArray[np.int32]:

@@ -30,12 +30,12 @@ class Head:
         """The labels that a row has room for."""
         if self.level == "sentence":
             return example_slots(row_length)
-        return min(row_length, 8 * math.ceil(self.share * row_length / 8))
+        return min(row_length, 4 * math.ceil(self.share * row_length / 4))
 
 
 def example_slots(row_length: int) -> int:
     """The most examples in one row."""
-    return row_length // 8
+    return 4 * max(1, row_length // 32)
 
 
 class Targets(NamedTuple):

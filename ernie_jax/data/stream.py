@@ -121,4 +121,5 @@ def _fill(block: Block, rows: Indices, window: _Window, places: Indices) -> None
     shards = window.shard[places]
     for number in np.unique(shards).tolist():
         mine = shards == number
-        block.fill(rows[mine], *window.plans[number], window.row[places[mine]])
+        shard, plan = window.plans[number]
+        block.fill(rows[mine], shard, plan, window.row[places[mine]])

@@ -101,12 +101,9 @@ def _save(weights: Weights, path: Path) -> None:
     path.write_bytes(safetensors.numpy.save(contiguous, {"format": "pt"}))
 
 
-def _config(model: Trained, format: str) -> dict[str, Any]:
+def transformers_config(encoder: EncoderConfig, format: str) -> dict[str, Any]:
     """Everything is spelt out, since transformers' defaults are not ours."""
-    encoder = model.encoder
-    tasks = [model.tasks[id] for id in model.task_order[: len(model.tasks)]]
     config = {
-        "architectures": [format.title() + ("ForMaskedLM" if model.masking_head else "Model")],
         "model_type": format,
         "vocab_size": encoder.pieces,
         "hidden_size": encoder.width,
@@ -120,14 +117,21 @@ def _config(model: Trained, format: str) -> dict[str, Any]:
         "type_vocab_size": encoder.sentence_types,
         "layer_norm_eps": encoder.norm_epsilon,
         "initializer_range": encoder.init_scale,
-        "pad_token_id": model.vocabulary.special["pad"],
         "tie_word_embeddings": True,
+    }
+    if format == "ernie":
+        config |= {"use_task_id": True, "task_type_vocab_size": encoder.task_types}
+    return config
+
+
+def _config(model: Trained, format: str) -> dict[str, Any]:
+    tasks = [model.tasks[id] for id in model.task_order[: len(model.tasks)]]
+    return transformers_config(model.encoder, format) | {
+        "architectures": [format.title() + ("ForMaskedLM" if model.masking_head else "Model")],
+        "pad_token_id": model.vocabulary.special["pad"],
         "ernie_jax": {
             "version": VERSION,
             "tasks": tasks if format == "ernie" else tasks[:1],
             "heads": {head.name: head.level for head in model.heads},
         },
     }
-    if format == "ernie":
-        config |= {"use_task_id": True, "task_type_vocab_size": encoder.task_types}
-    return config

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from jaxtyping import Array
 
-from ernie_jax.model import attention, norm
+from ernie_jax.model import activation, attention, norm
 
 
 def _as_is(x: Array) -> Array:
@@ -19,7 +19,9 @@ class Backend:
     dtype: str = "float32"
     attention: Callable[..., Array] = attention.plain
     add_norm: Callable[..., Array] = norm.add_norm
-    # Pins an array of states to its devices.
+    activate: Callable[..., Array] = activation.activate
+    # These pin an array to its devices: states by their rows, and a table whole on each.
     place: Callable[[Array], Array] = _as_is
+    replicate: Callable[[Array], Array] = _as_is
     # Recompute each layer in the backward pass, to save memory.
     remat: bool = False

@@ -49,8 +49,12 @@ class EncoderConfig:
         """Matrix units want a multiple of 128."""
         return -(-self.pieces // 128) * 128
 
-    def training_flops(self, tokens: float, attended: float, masked: float) -> float:
-        """Forward and backward, for `attended` pairs of tokens that share an example."""
-        layer = 4 * self.width**2 + 2 * self.width * self.feed_forward
-        head = self.width * (self.width + self.pieces)
-        return 6 * (self.layers * (layer * tokens + 2 * self.width * attended) + head * masked)
+    def training_flops(self, tokens: float, attended: float, read: float, masked: float) -> float:
+        """Forward and backward, counting only needed work.
+
+        `attended` pairs of tokens share an example, and heads read `read` of the last states.
+        """
+        attention = 3 * self.width**2 * tokens + 2 * self.width * attended
+        rest = self.width * (self.width + 2 * self.feed_forward)
+        head = self.width * (self.width + self.pieces) * masked
+        return 6 * (self.layers * attention + rest * ((self.layers - 1) * tokens + read) + head)

@@ -8,7 +8,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, UInt32
+from jaxtyping import Array, Float, Int, UInt32
+
+_GOLDEN = np.uint32(0x9E3779B9)
 
 
 def scramble(x: UInt32[Array, "..."]) -> UInt32[Array, "..."]:
@@ -19,24 +21,24 @@ def scramble(x: UInt32[Array, "..."]) -> UInt32[Array, "..."]:
 
 
 class Noise(NamedTuple):
-    """A key for each row."""
+    """A key for each token."""
 
-    keys: UInt32[Array, " rows"]
+    keys: UInt32[Array, "rows length"]
 
     @classmethod
-    def for_rows(cls, key: UInt32[Array, ""], rows: Int[Array, " rows"]) -> "Noise":
-        return cls(scramble(key + scramble(rows.astype(jnp.uint32))))
+    def for_rows(cls, key: UInt32[Array, ""], rows: Int[Array, " rows"], length: int) -> "Noise":
+        by_row = scramble(key + scramble(rows.astype(jnp.uint32)))
+        return cls(scramble(by_row[:, None] + jax.lax.iota(jnp.uint32, length) * _GOLDEN))
 
     def at(self, site: int) -> "Noise":
         """Independent keys for one place in the model."""
-        return Noise(scramble(self.keys + np.uint32((site + 1) * 0x9E3779B9 % 2**32)))
+        return Noise(scramble(self.keys + np.uint32((site + 1) * int(_GOLDEN) % 2**32)))
 
 
-def keeps(
-    keys: UInt32[Array, "..."], index: UInt32[Array, "..."], rate: float
-) -> Bool[Array, "..."]:
-    """Whether the element at `index` within its row survives."""
-    return scramble((index * np.uint32(0x9E3779B9)) ^ keys) >= np.uint32(rate * 2**32)
+def drop(x: Array, keys: UInt32[Array, "..."], units: UInt32[Array, "..."], rate: float) -> Array:
+    """Dropout, given each element's token's key and its index within the token."""
+    kept = scramble((units * _GOLDEN) ^ keys) >= np.uint32(rate * 2**32)
+    return jnp.where(kept, x * (1 / (1 - rate)), 0)
 
 
 def dropout(
@@ -44,5 +46,6 @@ def dropout(
 ) -> Float[Array, "rows length width"]:
     if noise is None or rate == 0:
         return x
-    index = jax.lax.iota(jnp.uint32, x[0].size).reshape(x.shape[1:])
-    return jnp.where(keeps(noise.keys[:, None, None], index, rate), x / (1 - rate), 0)
+    # In bfloat16, the scale itself would be rounded and bias every activation.
+    units = jax.lax.iota(jnp.uint32, x.shape[-1])
+    return drop(x.astype(jnp.float32), noise.keys[..., None], units, rate).astype(x.dtype)

@@ -17,16 +17,15 @@ from ernie_jax.model.norm import States, layer_norm
 Attend = Callable[[Heads, Heads, Heads], Heads]
 Ids = Int[Array, "rows length"]
 
-ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "gelu_pytorch_tanh": partial(jax.nn.gelu, approximate=True),
-    "gelu": partial(jax.nn.gelu, approximate=False),
-    "relu": jax.nn.relu,
-}
-
 
 def weight(*shape: int) -> nnx.Param[Array]:
     """Modules declare only shapes; `parameters.initialize` gives the values."""
     return nnx.Param(jnp.zeros(shape, jnp.float32))
+
+
+def gather(x: Array, positions: Ids) -> Array:
+    """Within each row, so that sharded rows need no communication."""
+    return jax.vmap(lambda row, places: row[places])(x, positions)
 
 
 class Dense(nnx.Module):
@@ -60,26 +59,24 @@ class Layer(nnx.Module):
         self.up, self.down = Dense(width, config.feed_forward), Dense(config.feed_forward, width)
         self.feed_forward_norm = Norm(config)
 
-    def __call__(self, x: States, noise: Noise | None, attend: Attend, backend: Backend) -> States:
+    def __call__(
+        self, x: States, noise: Noise | None, only: Ids | None, attend: Attend, backend: Backend
+    ) -> States:
         config = self.config
+        by_head = (*x.shape[:2], config.heads, config.head_size)
+        # The key's bias adds the same to all of a query's scores, so softmax ignores it.
+        q, k, v = (y.reshape(by_head) for y in (self.query(x), self.key.product(x), self.value(x)))
+        context = attend(q, k, v).reshape(x.shape)
+        if only is not None:
+            x, context, noise = jax.tree.map(partial(gather, positions=only), (x, context, noise))
 
         def finish(x: States, inner: Array, dense: Dense, norm: Norm, site: int) -> States:
             weights = dense.bias[...], norm.scale[...], norm.bias[...]
-            x = backend.add_norm(
-                x,
-                dense.product(inner),
-                weights,
-                noise and noise.at(site),
-                config.dropout,
-                config.norm_epsilon,
-            )
-            return backend.place(x)
+            settings = noise and noise.at(site), config.dropout, config.norm_epsilon
+            return backend.place(backend.add_norm(x, dense.product(inner), weights, *settings))
 
-        by_head = (*x.shape[:2], config.heads, config.head_size)
-        q, k, v = (dense(x).reshape(by_head) for dense in (self.query, self.key, self.value))
-        x = finish(x, attend(q, k, v).reshape(x.shape), self.output, self.attention_norm, 0)
-        # Recomputing the activation's intermediates costs less than storing them.
-        hidden = jax.checkpoint(ACTIVATIONS[config.activation])(self.up(x))
+        x = finish(x, context, self.output, self.attention_norm, 0)
+        hidden = backend.activate(self.up.product(x), self.up.bias[...], config.activation)
         return finish(x, hidden, self.down, self.feed_forward_norm, 1)
 
 
@@ -102,9 +99,13 @@ class Encoder(nnx.Module):
         attend: Attend,
         backend: Backend,
         noise: Noise | None = None,
+        only: Ids | None = None,
     ) -> States:
-        """`inputs` are token ids or embeddings. Without `noise` there is no dropout."""
-        x = self.tokens[...][inputs] if inputs.ndim == 2 else inputs
+        """The last layer's states: all, or those at the positions `only`, for less work.
+
+        `inputs` are token ids or embeddings. Without `noise` there is no dropout.
+        """
+        x = backend.replicate(self.tokens[...])[inputs] if inputs.ndim == 2 else inputs
         x += self.positions[...][positions] + self.tasks[...][task][:, None]
         # As a lookup, its gradient would be a scatter with every token contending for a few rows.
         x += jax.nn.one_hot(sentence_ids, self.config.sentence_types) @ self.sentences[...]
@@ -112,6 +113,7 @@ class Encoder(nnx.Module):
         x = dropout(x, noise, self.config.dropout)
         # Unrolled, since a scan over layers costs a quarter of the step on a GPU.
         for number, layer in enumerate(self.layers):
-            run = partial(layer, attend=attend, backend=backend)
-            x = (jax.checkpoint(run) if backend.remat else run)(x, noise and noise.at(number))
+            run: Callable[..., States] = partial(layer, attend=attend, backend=backend)
+            run = jax.checkpoint(run) if backend.remat else run
+            x = run(x, noise and noise.at(number), only if layer is self.layers[-1] else None)
         return x

@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
 from ernie_jax.data.schema import Batch, Head
+from ernie_jax.model.activation import ACTIVATIONS
 from ernie_jax.model.backend import Backend
 from ernie_jax.model.config import EncoderConfig
 from ernie_jax.model.dropout import Noise
-from ernie_jax.model.encoder import ACTIVATIONS, Dense, Encoder, Norm, weight
+from ernie_jax.model.encoder import Dense, Encoder, Ids, Norm, weight
 from ernie_jax.model.norm import States
 
 
@@ -27,7 +29,7 @@ class VocabularyHead(nnx.Module):
         x = self.norm(ACTIVATIONS[self.config.activation](self.dense(x)))
         is_piece = jnp.arange(self.config.padded_pieces) < self.config.pieces
         bias = jnp.where(is_piece, self.bias[...], -1e9)
-        return (x @ table.astype(x.dtype).T).astype(jnp.float32) + bias
+        return x @ table.astype(x.dtype).T + bias.astype(x.dtype)
 
 
 class Model(nnx.Module):
@@ -35,7 +37,7 @@ class Model(nnx.Module):
         self.specs = tuple(heads)
         self.encoder = Encoder(config)
         self.pooler = Dense(config.width, config.width)
-        self.heads = nnx.Dict(
+        self.heads: nnx.Dict[Any] = nnx.Dict(
             {
                 head.name: VocabularyHead(config)
                 if head.level == "vocabulary"
@@ -44,10 +46,12 @@ class Model(nnx.Module):
             }
         )
 
-    def encode(self, batch: Batch, backend: Backend, noise: Noise | None = None) -> States:
+    def encode(
+        self, batch: Batch, backend: Backend, noise: Noise | None = None, only: Ids | None = None
+    ) -> States:
         attend = partial(backend.attention, segments=batch.segments)
         ids = batch.tokens, batch.positions, batch.sentence_ids, batch.task
-        return self.encoder(*ids, attend, backend, noise)
+        return self.encoder(*ids, attend, backend, noise, only)
 
     def pool(self, first_states: States) -> States:
         return jnp.tanh(self.pooler(first_states))

@@ -6,12 +6,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from ernie_jax.data.schema import UNSCORED, Batch, Head
 from ernie_jax.model.backend import Backend
 from ernie_jax.model.dropout import Noise
+from ernie_jax.model.encoder import gather
 from ernie_jax.model.heads import Model
 from ernie_jax.model.norm import States
 
@@ -20,11 +22,10 @@ Scores = tuple[Array, Array]  # The summed loss, and how many predictions were r
 
 
 def count_targets(heads: Sequence[Head], batch: Batch) -> Scalars:
-    """For each part of the model, the targets that train it."""
+    """For each part of the model that may be idle, the targets that train it."""
     counts = {head: (batch.targets[head.name].labels != UNSCORED).sum() for head in heads}
     zero = jnp.zeros((), jnp.int32)
     return {
-        "encoder": sum(counts.values(), zero),
         "pooler": sum((n for head, n in counts.items() if head.level == "sentence"), zero),
         **{f"heads.{head.name}": n for head, n in counts.items()},
     }
@@ -33,29 +34,44 @@ def count_targets(heads: Sequence[Head], batch: Batch) -> Scalars:
 def head_scores(
     model: Model, batch: Batch, totals: Scalars, backend: Backend, noise: Noise | None
 ) -> dict[str, Scores]:
-    states = model.encode(batch, backend, noise)
-    scores, pooled = {}, None
+    states, scores = _states_by_head(model, batch, backend, noise), {}
     for head in model.specs:
-        layer, (positions, labels) = model.heads[head.name], batch.targets[head.name]
-        if head.level == "token":
-            scores[head.name] = cross_entropy(layer(states), labels)
-        elif head.level == "sentence":
-            # Every sentence-level head reads the same [CLS] positions.
-            pooled = model.pool(_gather(states, positions)) if pooled is None else pooled
-            scores[head.name] = cross_entropy(layer(pooled), labels)
-        else:
+        layer, labels = model.heads[head.name], batch.targets[head.name].labels
+        if head.level == "vocabulary":
             graph, weights = nnx.split(layer)
-            inputs = weights, _gather(states, positions), model.encoder.tokens[...]
+            inputs = weights, states[head.name], model.encoder.tokens[...]
             active = totals[f"heads.{head.name}"] > 0
             scores[head.name] = _if_active(partial(_score_pieces, graph), active, inputs, labels)
+        else:
+            scores[head.name] = score_classes(layer(states[head.name]), labels)
     return scores
+
+
+def _states_by_head(
+    model: Model, batch: Batch, backend: Backend, noise: Noise | None
+) -> dict[str, States]:
+    """What each head reads."""
+    # Every sentence-level head reads the same pooled [CLS] positions.
+    readers = {h.name: "pooler" if h.level == "sentence" else h.name for h in model.specs}
+    wanted = {reader: batch.targets[name].positions for name, reader in readers.items()}
+    some = {reader: at for reader, at in wanted.items() if at is not None}
+    if len(some) == len(wanted):
+        states = model.encode(batch, backend, noise, jnp.concatenate(list(some.values()), 1))
+        ends = np.cumsum([at.shape[1] for at in some.values()])
+        read = dict(zip(some, jnp.split(states, ends[:-1], 1), strict=True))
+    else:
+        states = model.encode(batch, backend, noise)
+        read = dict.fromkeys(wanted, states) | {r: gather(states, at) for r, at in some.items()}
+    if "pooler" in read:
+        read["pooler"] = model.pool(read["pooler"])
+    return {name: read[reader] for name, reader in readers.items()}
 
 
 def pretraining_loss(
     model: Model, batch: Batch, totals: Scalars, key: Array | None, backend: Backend
 ) -> tuple[Array, Scalars]:
     """The loss and its metrics. Both add up over microbatches."""
-    noise = None if key is None else Noise.for_rows(key, batch.row)
+    noise = None if key is None else Noise.for_rows(key, batch.row, batch.tokens.shape[1])
     scores = head_scores(model, batch, totals, backend, noise)
     losses = {
         name: loss / jnp.maximum(1, totals[f"heads.{name}"]) for name, (loss, _) in scores.items()
@@ -67,23 +83,35 @@ def pretraining_loss(
     return sum((head.weight * losses[head.name] for head in model.specs), jnp.zeros(())), metrics
 
 
-def cross_entropy(logits: Float[Array, "... classes"], labels: Int[Array, "..."]) -> Scores:
-    logits = logits.astype(jnp.float32)
-    # A comparison fuses with the softmax; a gather's gradient would be a second array of logits.
-    is_label = jnp.arange(logits.shape[-1]) == labels[..., None]
-    losses = jax.nn.logsumexp(logits, -1) - jnp.where(is_label, logits, 0).sum(-1)
-    right = (logits.argmax(-1) == labels).sum(dtype=jnp.float32)
-    return jnp.where(labels != UNSCORED, losses, 0).sum(), right
+def score_classes(logits: Float[Array, "... classes"], labels: Int[Array, "..."]) -> Scores:
+    return cross_entropy(logits, labels), (logits.argmax(-1) == labels).sum(dtype=jnp.float32)
 
 
-def _gather(states: States, positions: Array | None) -> States:
-    """Within each row, so that sharded rows need no communication."""
-    return jax.vmap(lambda row, places: row[places])(states, positions)
+@jax.custom_vjp
+def cross_entropy(logits: Float[Array, "... classes"], labels: Int[Array, "..."]) -> Array:
+    """Summed over the scored labels. Its gradient takes one pass; autodiff's takes several."""
+    return _cross_entropy(logits, labels)[0]
+
+
+def _cross_entropy(logits: Array, labels: Array) -> tuple[Array, Any]:
+    log_sum = jax.nn.logsumexp(logits.astype(jnp.float32), -1)
+    chosen = jnp.take_along_axis(logits, labels[..., None], -1)[..., 0]
+    return jnp.where(labels != UNSCORED, log_sum - chosen, 0).sum(), (logits, log_sum, labels)
+
+
+def _cross_entropy_gradient(saved: Any, cotangent: Array) -> tuple[Array, None]:
+    logits, log_sum, labels = saved
+    error = jnp.exp(logits - log_sum[..., None]) - jax.nn.one_hot(labels, logits.shape[-1])
+    weight = jnp.where(labels != UNSCORED, cotangent, 0)
+    return (error * weight[..., None]).astype(logits.dtype), None
+
+
+cross_entropy.defvjp(_cross_entropy, _cross_entropy_gradient)
 
 
 def _score_pieces(graph: Any, inputs: tuple[Any, Array, Array], labels: Array) -> Scores:
     weights, states, table = inputs
-    return cross_entropy(nnx.merge(graph, weights)(states, table), labels)
+    return score_classes(nnx.merge(graph, weights)(states, table), labels)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))

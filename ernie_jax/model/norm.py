@@ -12,18 +12,27 @@ States = Float[Array, "rows length width"]
 Vector = Float[Array, " width"]
 
 
+def across(by_token: Array, like: Array) -> Array:
+    """One value a token, repeated along the last axis, in the form that kernels accept too."""
+    return jax.lax.broadcast_in_dim(by_token, like.shape, range(like.ndim - 1))
+
+
 def normalize(x: Array, epsilon: float) -> tuple[Array, Array]:
-    """In float32: `x` with mean 0 and variance 1, and the factor that scaled it."""
+    """In float32: `x` with mean 0 and variance 1, and the factor that scaled each token."""
     x = x.astype(jnp.float32)
-    centred = x - x.mean(-1, keepdims=True)
-    factor = jax.lax.rsqrt((centred * centred).mean(-1, keepdims=True) + epsilon)
-    return centred * factor, factor
+    centred = x - across(_mean(x), x)
+    factor = jax.lax.rsqrt(_mean(centred * centred) + epsilon)
+    return centred * across(factor, x), factor
 
 
 def normalize_gradient(gradient: Array, normal: Array, factor: Array) -> Array:
     """From the gradient of `normalize`'s first result to that of its input."""
-    along = (gradient * normal).mean(-1, keepdims=True)
-    return factor * (gradient - gradient.mean(-1, keepdims=True) - normal * along)
+    mean, along = (across(_mean(x), x) for x in (gradient, gradient * normal))
+    return across(factor, normal) * (gradient - mean - normal * along)
+
+
+def _mean(x: Array) -> Array:
+    return x.sum(-1) * (1 / x.shape[-1])
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(3,))

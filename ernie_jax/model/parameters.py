@@ -27,7 +27,7 @@ class Blueprint(Generic[Module]):
         self.shapes: Parameters = dict(zip(names, leaves, strict=True))
 
     def bind(self, parameters: Mapping[str, Any]) -> Module:
-        state = self._tree.unflatten([parameters[name] for name in self.shapes])
+        state = jax.tree.unflatten(self._tree, [parameters[name] for name in self.shapes])
         module: Module = nnx.merge(self._graph, state)
         return module
 

@@ -21,14 +21,18 @@ _PEAKS = {
     "TPU v5": 459,
     "TPU v6 lite": 918,
 }
-# cuBLAS is faster than XLA's own matrix products at our shapes, and needs no tuning to compile.
-_GPU_OPTIONS = {"xla_gpu_enable_triton_gemm": False}
+_OPTIONS: dict[str, dict[str, Any]] = {
+    # cuBLAS is faster than XLA's own matrix products at our shapes, and compiles sooner.
+    "gpu": {"xla_gpu_enable_triton_gemm": False},
+    # Where the processor has AVX-512.
+    "cpu": {"xla_cpu_prefer_vector_width": 512},
+}
 
 
 class Hardware(NamedTuple):
     platform: str  # "cpu", "gpu" or "tpu"
     kind: str
-    count: int
+    devices: int
     capability: float = 0  # CUDA's compute capability.
 
     @classmethod
@@ -45,12 +49,12 @@ class Hardware(NamedTuple):
     @property
     def peak_flops(self) -> float | None:
         peak = next((peak for name, peak in _PEAKS.items() if name in self.kind), None)
-        return peak and peak * 1e12 * self.count
+        return peak and peak * 1e12 * self.devices
 
     @property
     def compiler_options(self) -> dict[str, Any]:
         """Ours, less any that the user has set."""
-        ours = _GPU_OPTIONS if self.platform == "gpu" else {}
+        ours = _OPTIONS.get(self.platform, {})
         return {
             name: on for name, on in ours.items() if name not in os.environ.get("XLA_FLAGS", "")
         }
@@ -61,6 +65,6 @@ def keep_compiled_steps() -> None:
 
     It holds executable code, so it lives with the user and not in a run that others may share.
     """
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", str(home / "ernie_jax" / "xla"))

@@ -11,11 +11,10 @@ from jax.sharding import PartitionSpec as P
 from jaxtyping import Array
 
 from ernie_jax.errors import UserError
-from ernie_jax.model import attention
 from ernie_jax.model.backend import Backend
 from ernie_jax.model.config import EncoderConfig
+from ernie_jax.model.kernels import Kernel
 from ernie_jax.train.config import Layout
-from ernie_jax.train.hardware import Hardware
 
 AnyMesh = Mesh | AbstractMesh
 AXES = ("data", "fsdp", "tensor")
@@ -77,35 +76,31 @@ def by_rows(mesh: AnyMesh) -> NamedSharding:
     return NamedSharding(mesh, P(ROWS))
 
 
-def choose_kernel(
-    layout: Layout, hardware: Hardware, encoder: EncoderConfig, length: int
-) -> attention.Kernel:
-    dtype = layout.dtype or hardware.dtype
-    setting = attention.Setting(
-        hardware.platform, hardware.capability, dtype, length, encoder.head_size
-    )
-    return attention.choose(setting, layout.attention)
+def make_backend(kernel: Kernel, dtype: str, remat: bool, mesh: AnyMesh) -> Backend:
+    rows, heads, whole = P(ROWS), P(ROWS, None, "tensor"), P()
 
-
-def make_backend(
-    layout: Layout, hardware: Hardware, kernel: attention.Kernel, mesh: AnyMesh
-) -> Backend:
-    heads = P(ROWS, None, "tensor")
-
-    def attend(q: Array, k: Array, v: Array, segments: Array) -> Array:
-        return _on_each_device(kernel.attend, mesh, (heads, heads, heads, P(ROWS)), heads)(
-            q, k, v, segments
+    def on_each_device(function: Callable[..., Array], *inputs: P) -> Callable[..., Array]:
+        """The compiler cannot split a fused kernel, so each device runs it on its own share."""
+        return jax.shard_map(
+            function, mesh=mesh, in_specs=inputs, out_specs=inputs[0], check_vma=False
         )
 
-    def place(x: Array) -> Array:
-        placed: Array = jax.lax.with_sharding_constraint(x, by_rows(mesh))
-        return placed
+    def attend(q: Array, k: Array, v: Array, segments: Array) -> Array:
+        return on_each_device(kernel.attend, heads, heads, heads, rows)(q, k, v, segments)
 
-    return Backend(layout.dtype or hardware.dtype, attend, place=place, remat=layout.remat)
+    def add_norm(x: Array, update: Array, weights: Any, noise: Any, *settings: float) -> Array:
+        if (fused := kernel.add_norm) is None or mesh.shape["tensor"] > 1:
+            return plain.add_norm(x, update, weights, noise, *settings)
+        run = on_each_device(lambda *arrays: fused(*arrays, *settings), rows, rows, whole, rows)
+        return run(x, update, weights, noise)
 
+    def activate(x: Array, bias: Array, name: str) -> Array:
+        if kernel.gelu is None or name != "gelu_pytorch_tanh" or mesh.shape["tensor"] > 1:
+            return plain.activate(x, bias, name)
+        return on_each_device(kernel.gelu, rows, whole)(x, bias)
 
-def _on_each_device(
-    function: Callable[..., Array], mesh: AnyMesh, inputs: Any, output: P
-) -> Callable[..., Array]:
-    """The compiler cannot split a fused kernel, so each device runs it on its own share."""
-    return jax.shard_map(function, mesh=mesh, in_specs=inputs, out_specs=output, check_vma=False)
+    def pin(spec: P) -> Callable[[Array], Array]:
+        return lambda x: jax.lax.with_sharding_constraint(x, NamedSharding(mesh, spec))
+
+    plain = Backend()
+    return Backend(dtype, attend, add_norm, activate, pin(rows), pin(whole), remat)

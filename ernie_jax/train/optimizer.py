@@ -37,7 +37,7 @@ def update(
 ) -> tuple[Parameters, OptimizerState, Array]:
     """The new weights and state, and the gradient's norm before clipping.
 
-    A part with no targets keeps its weights, moments and step count: momentum and decay would
+    A part with 0 `targets` keeps its weights, moments and step count: momentum and decay would
     otherwise wear an idle head down.
     """
     norm = optax.tree.norm(gradients)
@@ -47,10 +47,11 @@ def update(
         clipped = {name: gradients[name] * clip for name in weights}
         steps, moments = _adamw(config).update(clipped, state[part], weights)
         moved = {name: weights[name] - rate * steps[name] for name in weights}
-        weights, new_state[part] = optax.tree.where(
-            targets[part] > 0, (moved, moments), (weights, state[part])
-        )
-        new_parameters.update(weights)
+        if part in targets:
+            after, before = (moved, moments), (weights, state[part])
+            moved, moments = optax.tree.where(targets[part] > 0, after, before)
+        new_parameters.update(moved)
+        new_state[part] = moments
     return new_parameters, new_state, norm
 
 

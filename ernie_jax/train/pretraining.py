@@ -12,6 +12,7 @@ from ernie_jax.model import losses
 from ernie_jax.model.backend import Backend
 from ernie_jax.model.config import EncoderConfig
 from ernie_jax.model.heads import Model
+from ernie_jax.model.kernels import Setting, choose
 from ernie_jax.model.parameters import Blueprint, Parameters, initialize
 from ernie_jax.train import mesh as meshes
 from ernie_jax.train import step
@@ -39,8 +40,10 @@ class Pretrainer:
         self, run: Run, heads: Sequence[Head], hardware: Hardware, mesh: meshes.AnyMesh
     ) -> None:
         self.run, self.hardware, self.mesh = run, hardware, mesh
-        self.kernel = meshes.choose_kernel(run.layout, hardware, run.encoder, run.seq_len)
-        self.backend = meshes.make_backend(run.layout, hardware, self.kernel, mesh)
+        dtype = run.layout.dtype or hardware.dtype
+        setting = Setting(hardware.platform, hardware.capability, dtype, run.seq_len, run.encoder)
+        self.kernel = choose(setting, run.layout.attention)
+        self.backend = meshes.make_backend(self.kernel, dtype, run.layout.remat, mesh)
         self.blueprint = blueprint_of(run.encoder, heads)
         self.goal = goal_of(self.blueprint, heads, self.backend)
         self.abstract = step.abstract_state(self.blueprint.shapes, run.optimizer, mesh)

@@ -33,9 +33,9 @@ class Inputs(NamedTuple):
 
 @dataclass(frozen=True)
 class Goal:
-    # The targets that a whole batch has for each part of the model. A part with none rests.
+    # The targets that a whole batch has for the parts of the model that rest without any.
     count: Callable[[Any], Scalars]
-    # (weights, frozen, microbatch, counts, key) to a loss and metrics that add up over microbatches.
+    # (weights, frozen, rows, counts, key) to a loss and metrics that add up over microbatches.
     loss: Callable[[Parameters, Any, Any, Scalars, Array], tuple[Array, Scalars]]
 
 

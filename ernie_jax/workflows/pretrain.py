@@ -1,5 +1,6 @@
 """`pretrain`: a corpus to a run."""
 
+import time
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -50,7 +51,7 @@ def pretrain(
     loaded = settings.load(gin_files, gin_bindings, on_cpu=hardware.platform == "cpu")
     curriculum = Curriculum(corpus, loaded.run)
     run = curriculum.run
-    shape = mesh.mesh_shape(run.layout, hardware.count, run.encoder, run.batch_size)
+    shape = mesh.mesh_shape(run.layout, hardware.devices, run.encoder, run.batch_size)
     trainer = Pretrainer(run, curriculum.heads, hardware, mesh.make_mesh(shape))
     terminal = Terminal(quiet)
     display = RunDisplay(terminal, curriculum, trainer)
@@ -133,9 +134,12 @@ def _rate(curriculum: Curriculum, step: int) -> float:
 
 def _line(finished: loop.Finished, curriculum: Curriculum, hardware: Hardware) -> dict[str, Any]:
     turn, values = curriculum.stages.at(finished.step), finished.metrics
-    masking = [head.name for head in curriculum.heads if head.level == "vocabulary"]
-    masked = sum(values[f"targets.heads.{name}"] for name in masking)
-    flops = curriculum.run.encoder.training_flops(values["tokens"], values["attended"], masked)
+    targets = {head: values[f"targets.heads.{head.name}"] for head in curriculum.heads}
+    masked = sum(count for head, count in targets.items() if head.level == "vocabulary")
+    read = min(values["tokens"], sum(targets.values()))
+    flops = curriculum.run.encoder.training_flops(
+        values["tokens"], values["attended"], read, masked
+    )
     return {
         "step": finished.step,
         "stage": turn.stage,
@@ -145,6 +149,7 @@ def _line(finished: loop.Finished, curriculum: Curriculum, hardware: Hardware) -
         "tokens": values["tokens"],
         "learning_rate": _rate(curriculum, finished.step),
         "gradient_norm": values["gradient_norm"],
+        "time": time.time(),
         "seconds": finished.seconds,
         "tokens_per_second": values["tokens"] / finished.seconds,
         "mfu": hardware.peak_flops and flops / finished.seconds / hardware.peak_flops,

@@ -30,7 +30,7 @@ class RunDisplay:
         terminal.table(
             [
                 ("model", f"{shape}, {weights / 1e6:,.1f}M weights"),
-                ("mesh", f"{trainer.hardware.count} x {trainer.hardware.kind}: {axes}"),
+                ("mesh", f"{trainer.hardware.devices} x {trainer.hardware.kind}: {axes}"),
                 ("kernel", f"{trainer.kernel.name} attention, {trainer.backend.dtype}"),
                 ("batch", f"{run.batch_size:,} rows of {run.seq_len:,} tokens"),
                 ("budget", budget),

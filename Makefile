@@ -1,0 +1,25 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet -c constraints.txt
+
+.PHONY: demo test
+
+demo: .venv/installed
+	$(BIN)/ernie-jax demo
+
+test: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml setup.py constraints.txt | $(BIN)/pip
+	$(INSTALL) -e .
+	touch $@
+
+.venv/installed-dev: pyproject.toml setup.py constraints.txt | $(BIN)/pip
+	$(INSTALL) -e '.[dev]'
+	touch $@ .venv/installed

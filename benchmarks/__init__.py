@@ -1,0 +1,1 @@
+"""Side-by-side timings. docs/performance.md says how to run them."""

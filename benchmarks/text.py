@@ -1,0 +1,162 @@
+"""The work before the model: `prepare` and the loader, beside transformers.
+
+python -m benchmarks.text FOLDER_OF_JSON_LINES [--only NAME...] [--out FILE]
+"""
+
+import argparse
+import itertools
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.harness import Report, Result, apart, spread
+from ernie_jax.corpus.inputs import find_inputs
+from ernie_jax.corpus.readers import Options
+from ernie_jax.corpus.store import Corpus
+from ernie_jax.train.config import Run
+from ernie_jax.workflows.curriculum import Curriculum
+
+BERT = "google-bert/bert-base-uncased"
+_REPEATS = 3
+
+
+def rows_of(folder: Path) -> Iterator[dict[str, str]]:
+    for item in find_inputs([str(folder)], Options(), Counter(), set()):
+        yield from ({"title": d.title, "text": d.text} for d in item.read(Counter()))
+
+
+def tokenize(folder: Path) -> float:
+    """Seconds in transformers' tokenizer alone, with the text already in memory."""
+    from transformers import AutoTokenizer
+
+    tokenizer, texts = AutoTokenizer.from_pretrained(BERT), [r["text"] for r in rows_of(folder)]
+    options = {"return_attention_mask": False, "return_token_type_ids": False, "verbose": False}
+    start = time.perf_counter()
+    for first in range(0, len(texts), 100):
+        tokenizer(texts[first : first + 100], **options)
+    return time.perf_counter() - start
+
+
+def command(*arguments: object) -> Result:
+    """A whole command's seconds, and the peak memory of its largest process."""
+    import resource
+
+    start = time.perf_counter()
+    line = [sys.executable, "-m", "ernie_jax", *map(str, arguments)]
+    subprocess.run(line, check=True, capture_output=True)
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e3
+    return {"seconds": time.perf_counter() - start, "peak_mb": peak}
+
+
+def collate(folder: Path) -> Result:
+    """transformers' whole-word masking, on rows that are already tokenized."""
+    from transformers import AutoTokenizer, DataCollatorForLanguageModeling
+
+    tokenizer = AutoTokenizer.from_pretrained(BERT)
+    texts = [row["text"] for row in itertools.islice(rows_of(folder), 400)]
+    extras = {"return_offsets_mapping": True, "return_special_tokens_mask": True}
+    encoded = [tokenizer(text, truncation=True, padding="max_length", **extras) for text in texts]
+    rows = [{name: np.array(values) for name, values in row.items()} for row in encoded]
+    collator = DataCollatorForLanguageModeling(tokenizer, whole_word_mask=True, return_tensors="np")
+    rates = []
+    for first in list(range(0, len(rows) - 128, 32))[:9]:
+        start = time.perf_counter()
+        size = collator(rows[first : first + 128])["input_ids"].size
+        rates.append(size / (time.perf_counter() - start) / 1e6)
+    return spread(rates)
+
+
+def _curriculum(corpus: Path, **settings: Any) -> Curriculum:
+    return Curriculum(Corpus(corpus), Run(use_seqio=False, **settings))
+
+
+def load(corpus: Path) -> Result:
+    """Millions of real tokens a second for each task, planning included, and the rows' fill."""
+    import resource
+
+    _curriculum(corpus, steps=7).batch(4)  # Loads the compiled loops.
+    plan, spent = _curriculum(corpus, steps=3000), np.zeros((2, 7))
+    for step in range(1, plan.steps + 1):
+        start = time.perf_counter()
+        batch = plan.batch(step)
+        spent[:, batch.task[0]] += time.perf_counter() - start, (batch.segments > 0).sum()
+    names = [task.split("+")[0] for task in plan.tasks]
+    return {
+        **{
+            name: tokens / seconds / 1e6
+            for name, seconds, tokens in zip(names, *spent, strict=False)
+        },
+        "fill": spent[1].sum() / (plan.steps * batch.tokens.size),
+        "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3,
+    }
+
+
+def seek(corpus: Path, step: int) -> Result:
+    times = []
+    for seed in range(6):
+        start = time.perf_counter()
+        _curriculum(corpus, steps=10_000_000, seed=seed).batch(step)
+        times.append(time.perf_counter() - start)
+    return spread(times[1:])
+
+
+def _repeat(measure: Callable[[int], float]) -> Result:
+    return spread([measure(number) for number in range(_REPEATS)])
+
+
+def _prepare(source: Path, out: Path, cores: int) -> Result:
+    arguments = "prepare", source, "--out", out, "--tokenizer", BERT, "--workers", cores
+    result: Result = apart(command, *arguments, cores=cores)
+    return result
+
+
+def speed(folder: Path, scratch: Path, report: Report) -> None:
+    report("text", {"mb": sum(len(row["text"].encode()) for row in rows_of(folder)) / 1e6})
+    report("tokenize seconds", _repeat(lambda _: apart(tokenize, folder, cores=1)))
+    for cores in (1, 2):
+        outs = [scratch / f"{cores}-{number}" for number in range(_REPEATS)]
+        seconds = [_prepare(folder, out, cores)["seconds"] for out in outs]
+        report(f"prepare seconds, {cores} core(s)", spread(seconds))
+    report("collator Mtokens/s", apart(collate, folder, cores=1))
+    report("loader Mtokens/s", apart(load, outs[0], cores=1))
+    for step in (10, 1_000_000):
+        report(f"first batch seconds, step {step}", apart(seek, outs[0], step, cores=1))
+
+
+def scale(folder: Path, scratch: Path, report: Report) -> None:
+    """The text over and over. Each copy's documents get an ending of their own."""
+    rows = list(rows_of(folder))
+    for megabytes in (200, 2000):
+        source, out = scratch / f"{megabytes}.jsonl", scratch / str(megabytes)
+        with source.open("w", encoding="utf-8") as file:
+            for number, row in enumerate(itertools.cycle(rows)):
+                marked = row | {"text": f"{row['text']} Copy {number}."}
+                print(json.dumps(marked, ensure_ascii=False), file=file)
+                if file.tell() > megabytes * 1e6:
+                    break
+        report(f"prepare {megabytes} MB", _prepare(source, out, 2))
+        report(f"loader {megabytes} MB", apart(load, out, cores=1))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--only", nargs="*", choices=["speed", "scale"], default=["speed", "scale"])
+    parser.add_argument("--out", type=Path)
+    options = parser.parse_args()
+    report = Report(options.out)
+    for name in options.only:
+        with tempfile.TemporaryDirectory() as scratch:
+            {"speed": speed, "scale": scale}[name](options.folder, Path(scratch), report)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,101 @@
+"""Which kernels serve which hardware."""
+
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+from jaxtyping import Array
+
+from ernie_jax.errors import UserError
+from ernie_jax.model import attention
+from ernie_jax.model.config import EncoderConfig
+
+
+class Setting(NamedTuple):
+    """What a kernel may depend on."""
+
+    platform: str
+    capability: float  # A CUDA device's compute capability, else 0.
+    dtype: str
+    length: int
+    encoder: EncoderConfig
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    attend: Callable[..., Array]
+    # Why it cannot serve a setting, if it cannot.
+    objection: Callable[[Setting], str | None]
+    # Fused forms of the work between matrix products. None leaves it to the compiler.
+    add_norm: Callable[..., Array] | None = None
+    gelu: Callable[..., Array] | None = None
+
+
+def _hopper(module: str, function: str) -> Callable[..., Array]:
+    """Imported when first traced, since Mosaic GPU is slow to import."""
+
+    def call(*arguments: Any) -> Array:
+        found = getattr(importlib.import_module(f"ernie_jax.model.hopper.{module}"), function)
+        result: Array = found(*arguments)
+        return result
+
+    return call
+
+
+def _hopper_objection(setting: Setting) -> str | None:
+    if setting.capability != 9 or setting.dtype != "bfloat16":
+        return "it needs an H100 or H200 and bfloat16"
+    # Mosaic GPU changes between releases, and this is the one checked on hardware.
+    if jax.__version_info__[:2] != (0, 11):
+        return "it needs JAX 0.11"
+    if setting.encoder.head_size != 64 or setting.encoder.width % 256:
+        return "it needs heads of size 64 and a width that is a multiple of 256"
+    if setting.length % 64 or setting.length > 512:
+        return "it needs SEQ_LEN to be 64, 128, ... 512"
+    return None
+
+
+def _cudnn_objection(setting: Setting) -> str | None:
+    if setting.capability < 8:
+        return "it needs an NVIDIA GPU, Ampere or newer"
+    if setting.dtype != "bfloat16":
+        return "it needs bfloat16"
+    if setting.encoder.head_size % 8 or setting.encoder.head_size > 128 or setting.length % 2:
+        return "it needs an even SEQ_LEN and a head size of 8, 16, ... 128"
+    return None
+
+
+def _splash_objection(setting: Setting) -> str | None:
+    if setting.platform != "tpu":
+        return "it needs a TPU"
+    return "it needs SEQ_LEN to be a multiple of 128" if setting.length % 128 else None
+
+
+# Fastest first.
+KERNELS = (
+    Kernel("cudnn", attention.cudnn, _cudnn_objection),
+    Kernel(
+        "hopper",
+        _hopper("attention", "attend"),
+        _hopper_objection,
+        add_norm=_hopper("tokenwise", "add_norm"),
+        gelu=_hopper("tokenwise", "gelu"),
+    ),
+    Kernel("splash", attention.splash, _splash_objection),
+    Kernel("xla", attention.plain, lambda setting: None),
+)
+
+
+def choose(setting: Setting, name: str | None = None) -> Kernel:
+    """The fastest kernel that serves the setting, or the one named."""
+    if name is None:
+        return next(kernel for kernel in KERNELS if not kernel.objection(setting))
+    kernels = {kernel.name: kernel for kernel in KERNELS}
+    if name not in kernels:
+        raise UserError(f"There is no attention kernel {name!r}; choose from {', '.join(kernels)}.")
+    if objection := kernels[name].objection(setting):
+        raise UserError(f"The attention kernel {name} cannot be used here: {objection}.")
+    return kernels[name]

@@ -1,0 +1,41 @@
+import os
+import tempfile
+
+import pytest
+
+# Set before any library that would otherwise look for a cloud is imported.
+os.environ.update(NO_GCE_CHECK="true", HF_HUB_DISABLE_TELEMETRY="1")
+_CACHE = tempfile.TemporaryDirectory()
+os.environ["JAX_COMPILATION_CACHE_DIR"] = _CACHE.name
+
+import jax  # noqa: E402
+
+import ernie_jax  # noqa: E402
+from tests import texts  # noqa: E402
+
+# For this process only: commands run as subprocesses get one device.
+jax.config.update("jax_num_cpu_devices", 8)
+# Its models are so small that compiling them takes longer than running them.
+jax.config.update("jax_disable_most_optimizations", True)
+
+
+@pytest.fixture(scope="session")
+def documents():
+    return texts.english(120) + texts.chinese(60)
+
+
+@pytest.fixture(scope="session")
+def text_file(documents, tmp_path_factory):
+    return texts.write_json_lines(tmp_path_factory.mktemp("text") / "text.jsonl", documents)
+
+
+@pytest.fixture(scope="session")
+def corpus(text_file, tmp_path_factory):
+    """English and Chinese, in several shards."""
+    out = tmp_path_factory.mktemp("corpus")
+    return texts.prepare(text_file, out, shard_bytes=60_000, held_out_share=0.1)
+
+
+@pytest.fixture(scope="session")
+def cased_corpus(text_file, tmp_path_factory):
+    return ernie_jax.prepare(text_file, tmp_path_factory.mktemp("cased"), cased=True, quiet=True)

@@ -1,0 +1,180 @@
+import json
+import os
+import signal
+import subprocess
+import time
+
+import numpy as np
+import pytest
+
+import ernie_jax
+from ernie_jax import UserError
+from ernie_jax.corpus import selection, shard, spool
+from ernie_jax.corpus.sentences import split_sentences
+from ernie_jax.corpus.store import Corpus
+from tests import texts
+from tests.texts import squeeze
+
+
+def stored_documents(corpus, split):
+    """Each document as a list of squeezed sentences."""
+    documents = []
+    for info in corpus.shards[split]:
+        data = info.open()
+        pieces = [corpus.vocabulary.pieces[id] for id in data.tokens]
+        bounds = data.sentences.tolist()
+        sentences = [squeeze(pieces[a:b]) for a, b in zip(bounds, bounds[1:], strict=False)]
+        documents += [
+            sentences[a:b] for a, b in zip(data.documents, data.documents[1:], strict=False)
+        ]
+    return documents
+
+
+def spans(corpus, boundary, having=0):
+    """The text between `boundary` flags, where the first token also has the flags `having`."""
+    found = []
+    for info in corpus.shards["train"]:
+        data = info.open()
+        starts = np.flatnonzero(data.flags[: data.sentences[-1]] & boundary).tolist()
+        for a, b in zip(starts, starts[1:], strict=False):
+            if data.flags[a] & having == having:
+                found.append(squeeze(corpus.vocabulary.pieces[id] for id in data.tokens[a:b]))
+    return found
+
+
+def test_every_sentence_is_stored_once_in_one_split(corpus, documents):
+    train, held = stored_documents(corpus, "train"), stored_documents(corpus, "validation")
+    assert len(corpus.shards["train"]) > 2 and len(held) >= 2
+    assert sorted(train + held) == sorted([squeeze(s) for s in d.sentences] for d in documents)
+    assert corpus.manifest["languages"] == {"English": 120, "Chinese": 60}
+
+
+def test_workers_change_nothing(corpus, text_file, tmp_path):
+    again = texts.prepare(text_file, tmp_path, workers=2, shard_bytes=60_000, held_out_share=0.1)
+    for path in corpus.folder.rglob("*.*"):
+        assert path.read_bytes() == (again.folder / path.relative_to(corpus.folder)).read_bytes()
+
+
+def test_names_phrases_and_chinese_words_are_units(corpus):
+    assert {squeeze(n) for n in texts.NAMES} <= set(spans(corpus, shard.UNIT_START, shard.ENTITY))
+    phrases = spans(corpus, shard.UNIT_START, shard.PHRASE)
+    planted = [p for p in phrases if p in map(squeeze, texts.PHRASES)]
+    assert len(set(planted)) == 2 and len(planted) > 0.8 * len(phrases)
+    chinese = [word for word in spans(corpus, shard.WORD_START, shard.LEXICAL) if word > "\u4e00"]
+    known = {*texts.CHINESE_WORDS, *texts.CHINESE_MARKERS}
+    assert np.mean([word in known for word in chinese]) > 0.95
+
+
+@pytest.mark.parametrize(
+    "sentences",
+    [
+        ["Dr. Lee came at 5.30 sharp. ", "He left.\n", "A heading\n", "Then more.\n"],
+        ["A line wrapped in the\nUnited States.\n", "Next paragraph.\n"],
+        ["他说：“走吧。”", "We left. ", "天黑了！", "对吗？\n"],
+    ],
+)
+def test_sentences(sentences):
+    text = "".join(sentences).replace("States.\n", "States.\n\n").strip()
+    assert split_sentences(text) == sentences
+
+
+def test_copies_stay_on_one_side_of_the_split(documents, tmp_path):
+    source = texts.write_json_lines(tmp_path / "a.jsonl", documents[:40] * 3)
+    corpus = texts.prepare(source, tmp_path / "out")
+    train, held = stored_documents(corpus, "train"), stored_documents(corpus, "validation")
+    assert held and not [document for document in held if document in train]
+
+
+def test_the_held_out_split_is_capped(text_file, tmp_path):
+    corpus = texts.prepare(text_file, tmp_path, held_out_share=0.5, held_out_bytes=5000)
+    assert corpus.counts["validation"]["documents"] >= 2
+    assert corpus.counts["validation"]["tokens"] <= 5000
+
+
+def test_validation_and_limit(corpus, documents, tmp_path):
+    texts.write_json_lines(tmp_path / "train.jsonl", documents)
+    held = texts.write_json_lines(tmp_path / "held.jsonl", documents[8:13])
+    made = ernie_jax.prepare(
+        tmp_path, tmp_path / "out", validation=held, limit=10, tokenizer=corpus.folder
+    )
+    expected = [[squeeze(s) for s in d.sentences] for d in documents]
+    assert stored_documents(made, "train") == expected[:8]
+    assert stored_documents(made, "validation") == expected[8:13]
+
+
+def test_the_sample_gives_a_rare_language_its_share(tmp_path):
+    entries = np.zeros(1000, spool.ENTRY)
+    entries["hash"], entries["size"] = np.arange(1000), 10
+    entries["language"] = np.arange(1000) % 10 == 0
+    parts = [spool.Slice(tmp_path, part) for part in np.split(entries, 4)]
+    for budget, expected in ((1000, [50, 50]), (4000, [300, 100])):
+        chosen = np.concatenate([part.entries for part in selection.sample(parts, budget)])
+        assert np.bincount(chosen["language"]).tolist() == expected
+
+
+def test_a_killed_prepare_leaves_no_corpus_and_can_be_repeated(text_file, tmp_path):
+    out = tmp_path / "out"
+    arguments = ["prepare", text_file, "--out", out, "--workers", 1]
+    slow = [*arguments, "--gin.CorpusSettings.shard_bytes=500"]
+    process = subprocess.Popen(texts.command(*slow), stderr=subprocess.DEVNULL)
+    while not any(out.rglob("*.safetensors")):
+        assert process.poll() is None
+        time.sleep(0.005)
+    os.kill(process.pid, signal.SIGKILL)
+    process.wait()
+    with pytest.raises(UserError, match="not a corpus"):
+        Corpus(out)
+    result = texts.run(*arguments)
+    for word in ("documents", "tokens", "English (120)", "skipped", "stand-in"):
+        assert word in result.stdout
+    assert {p.name for p in out.iterdir()} == {
+        "corpus.json",
+        "shards",
+        "tokenizer.json",
+        "tokenizer_config.json",
+    }
+
+
+def test_nothing_is_overwritten_or_left_behind(text_file, tmp_path):
+    (tmp_path / "notes.txt").write_text("\n \n")
+    with pytest.raises(UserError, match="not empty"):
+        ernie_jax.prepare(text_file, tmp_path)
+    with pytest.raises(UserError, match="no text"):
+        ernie_jax.prepare(tmp_path / "notes.txt", tmp_path / "out")
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def test_damage_and_newer_formats_are_named(text_file, tmp_path):
+    info = ernie_jax.prepare(text_file, tmp_path, limit=10).shards["train"][0]
+    info.path.write_bytes(info.path.read_bytes()[:-1] + b"!")
+    with pytest.raises(UserError, match=f"{info.path.name} is damaged"):
+        info.open()
+    (tmp_path / "corpus.json").write_text(json.dumps({"version": 99}))
+    with pytest.raises(UserError, match="version 99"):
+        Corpus(tmp_path)
+
+
+def test_a_tfds_data_set(documents, tmp_path, monkeypatch):
+    from ernie_jax.tensorflow_setup import tf
+
+    # isort: split
+    import tensorflow_datasets as tfds
+
+    monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
+    rows = {"title": [d.title for d in documents[:30]], "text": [d.text for d in documents[:30]]}
+    tfds.dataset_builders.store_as_tfds_dataset(
+        name="little",
+        version="1.0.0",
+        features=tfds.features.FeaturesDict(dict.fromkeys(rows, tfds.features.Text())),
+        split_datasets={"train": tf.data.Dataset.from_tensor_slices(rows)},
+        data_dir=tmp_path / "tfds",
+        download_config=tfds.download.DownloadConfig(try_download_gcs=False),
+    )
+    env = {"TFDS_DATA_DIR": str(tmp_path / "tfds")}
+    result = texts.run("prepare", "tfds:little", "--out", tmp_path / "out", env=env)
+    assert "ir_relevance         yes" in result.stdout, result.stderr
+    corpus = Corpus(tmp_path / "out")
+    stored = stored_documents(corpus, "train") + stored_documents(corpus, "validation")
+    assert sorted(stored) == sorted([squeeze(s) for s in d.sentences] for d in documents[:30])
+    with pytest.raises(UserError, match="tfds build absent"):
+        ernie_jax.prepare("tfds:absent", tmp_path / "none")

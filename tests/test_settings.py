@@ -1,0 +1,51 @@
+import pytest
+
+from ernie_jax import UserError
+from ernie_jax.workflows import settings
+from ernie_jax.workflows.curriculum import Curriculum
+
+SHIPPED = sorted(str(p.relative_to(settings.SHIPPED)) for p in settings.SHIPPED.glob("*/*.gin"))
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_every_shipped_file_makes_a_run(corpus, name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    loaded = settings.load([name], {"Run.use_seqio": False})
+    assert Curriculum(corpus, loaded.run).steps > 0
+    (tmp_path / "saved.gin").write_text(loaded.operative)
+    assert settings.load(["saved.gin"], on_cpu=True).run == loaded.run
+
+
+def test_sizes():
+    sizes = [
+        settings.load([f"models/{n}.gin"]).run.encoder for n in ("tiny", "small", "base", "large")
+    ]
+    assert [(s.layers, s.width) for s in sizes] == [(2, 128), (4, 256), (12, 768), (24, 1024)]
+
+
+def test_files_apply_in_order_then_bindings(tmp_path):
+    (tmp_path / "mine.gin").write_text("include 'models/tiny.gin'\nSEED = 1\nSEQ_LEN = 32\n")
+    run = settings.load(["models/large.gin", tmp_path / "mine.gin"], ["SEED=2"]).run
+    assert (run.encoder.layers, run.seq_len, run.seed) == (2, 32, 2)
+    assert settings.load().run.seed == 0
+
+
+@pytest.mark.parametrize(
+    ("binding", "message"),
+    [
+        ("TRAIN_STEP=5", "Did you mean TRAIN_STEPS"),
+        ("EncoderConfig.layer=5", "Did you mean layers"),
+        ("Schedul.strategy='multitask'", "Did you mean Schedule"),
+        ("Schedule.strategy=multitask", "Strings need quotes"),
+        ("Schedule.tasks='capitalization'", "Schedule.tasks must be"),
+        ("TRAIN_STEPS='many'", "must be int"),
+        ("TRAIN_STEPS=0", "above 0"),
+        ("SEQ_LEN=4", "SEQ_LEN must be"),
+        ("SEED=%ABSENT", "ABSENT has no value"),
+        ("EncoderConfig.heads=5", "multiple of its heads"),
+    ],
+)
+def test_mistakes_get_one_line(binding, message):
+    with pytest.raises(UserError, match=message) as caught:
+        settings.load([], [binding])
+    assert "\n" not in str(caught.value)
