@@ -6,6 +6,7 @@ python -m benchmarks.text FOLDER_OF_JSON_LINES [--only NAME...] [--out FILE]
 import argparse
 import itertools
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -142,7 +143,9 @@ def scale(folder: Path, scratch: Path, report: Report) -> None:
                 print(json.dumps(marked, ensure_ascii=False), file=file)
                 if file.tell() > megabytes * 1e6:
                     break
-        report(f"prepare {megabytes} MB", _prepare(source, out, 2))
+        for cores in (1, 2):
+            shutil.rmtree(out, ignore_errors=True)
+            report(f"prepare {megabytes} MB, {cores} core(s)", _prepare(source, out, cores))
         report(f"loader {megabytes} MB", apart(load, out, cores=1))
 
 
