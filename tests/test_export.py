@@ -97,6 +97,12 @@ def test_every_weight_and_activation_is_mapped(run, tmp_path, activation):
     assert_same_outputs(trained, tmp_path, task=2)
 
 
+def test_the_masking_head_is_the_default_tasks_own(run):
+    trained = load_trained(RunFolder(run))[0]
+    other = replace(trained.heads[1], name="token_masking")
+    assert replace(trained, heads=[other, *trained.heads]).masking_head == "knowledge_masking"
+
+
 def test_an_earlier_step(run, tmp_path):
     ernie_jax.export(run, tmp_path / "early", step=8)
     assert_same_outputs(load_trained(RunFolder(run), 8)[0], tmp_path / "early", task=1)

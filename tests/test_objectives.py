@@ -198,6 +198,26 @@ def test_distance(corpus, source):
     assert np.ptp([np.mean(v) for v in lengths.values()]) < 1
 
 
+def test_a_sentences_place_says_nothing_of_the_distance(tmp_path):
+    text = [" ".join(f"Place {place} of text {n}." for place in "abcde") for n in range(300)]
+    made = ernie_jax.prepare(texts.write_json_lines(tmp_path / "a.jsonl", text), tmp_path / "out")
+    seen = Counter(
+        (side, part[5], example["labels"]["sentence_distance"])
+        for example in show(made, "sentence_distance", 6000)
+        for side, part in enumerate(parts(example))
+    )
+    assert list(seen.values()) == pytest.approx([500] * 24, rel=0.15)
+
+
+def test_text_without_spaces_is_still_masked(tmp_path):
+    text = [
+        "".join(random.Random(n).choices("กขคงจฉชซญดตถทนบปผพฟมยรลวสหอ", k=400)) for n in range(9)
+    ]
+    made = ernie_jax.prepare(texts.write_json_lines(tmp_path / "a.jsonl", text), tmp_path / "out")
+    labels = [e["labels"]["knowledge_masking"] for e in show(made, "knowledge_masking", 50)]
+    assert np.mean([bool(label) for row in labels for label in row]) > 0.1
+
+
 def test_negatives_come_from_the_same_file(corpus, documents, source, tmp_path):
     texts.write_json_lines(tmp_path / "a.jsonl", documents[:60])
     texts.write_json_lines(tmp_path / "b.jsonl", documents[60:120])

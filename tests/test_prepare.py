@@ -68,13 +68,14 @@ def test_names_phrases_and_chinese_words_are_units(corpus):
 @pytest.mark.parametrize(
     "sentences",
     [
-        ["Dr. Lee came at 5.30 sharp. ", "He left.\n", "A heading\n", "Then more.\n"],
-        ["A line wrapped in the\nUnited States.\n", "Next paragraph.\n"],
+        ["Dr. Lee came at 5.30. ", "He left.\n", "A heading\n", "Then more.\n"],
+        ["A short line that goes\non in lower case.\n", "Next paragraph.\n"],
+        ["Late that evening he went to visit his friend\nJohn Smith in town. ", "It rained.\n"],
         ["他说：“走吧。”", "We left. ", "天黑了！", "对吗？\n"],
     ],
 )
 def test_sentences(sentences):
-    text = "".join(sentences).replace("States.\n", "States.\n\n").strip()
+    text = "".join(sentences).strip()
     assert split_sentences(text) == sentences
 
 
@@ -100,6 +101,20 @@ def test_validation_and_limit(corpus, documents, tmp_path):
     expected = [[squeeze(s) for s in d.sentences] for d in documents]
     assert stored_documents(made, "train") == expected[:8]
     assert stored_documents(made, "validation") == expected[8:13]
+
+
+def test_a_validation_file_is_read_like_its_copy(corpus, documents, tmp_path):
+    (tmp_path / "many").mkdir()
+    for number, document in enumerate(documents[:12]):
+        (tmp_path / "many" / f"{number}.txt").write_text(document.text + "\n\nThe end.")
+    (tmp_path / "held.txt").write_text(documents[3].text + "\n\nThe end.")
+    made = ernie_jax.prepare(
+        tmp_path / "many",
+        tmp_path / "out",
+        validation=tmp_path / "held.txt",
+        tokenizer=corpus.folder,
+    )
+    assert [made.counts[split]["documents"] for split in ("train", "validation")] == [11, 1]
 
 
 def test_the_sample_gives_a_rare_language_its_share(tmp_path):

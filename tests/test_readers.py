@@ -10,13 +10,14 @@ from ernie_jax import UserError
 from ernie_jax.corpus import readers
 from ernie_jax.corpus.clicks import read_clicks
 from ernie_jax.corpus.documents import LANGUAGES, clean, language_of
-from ernie_jax.corpus.inputs import find_inputs
+from ernie_jax.corpus.inputs import find_inputs, has_many_text_files
 
 ROWS = [{"title": "Tea", "text": "Café one.\nMore."}, {"title": "茶", "text": "第二篇。"}]
 LINES = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
 
 
 def read(*names, skipped=None, **options):
+    options["many_files"] = has_many_text_files(list(map(str, names)))
     skipped = Counter() if skipped is None else skipped
     inputs = find_inputs([str(name) for name in names], readers.Options(**options), skipped, set())
     return [(clean(d.title), clean(d.text)) for item in inputs for d in item.read(Counter())]
@@ -29,6 +30,7 @@ def read(*names, skipped=None, **options):
         ("a.jsonl.gz", gzip.compress(LINES.encode())),
         ("a.jsonl.bz2", bz2.compress(LINES.encode())),
         ("A B.JSONL.XZ", lzma.compress(LINES.encode())),
+        ("wiki_00", LINES.encode()),
         ("bom.jsonl", LINES.encode("utf-8-sig")),
         ("crlf.jsonl", LINES.replace("\n", "\r\n\r\n").replace("\\n", "\\r\\n").encode()),
         ("fields.jsonl", LINES.replace('"text"', '"Text "').replace('"title"', '"TITLE"').encode()),
@@ -60,6 +62,9 @@ def test_what_a_document_is_in_plain_text(tmp_path):
     path.write_text("a\nb\n \nc\n")
     assert [text for _, text in read(path)] == ["a\nb", "c"]
     assert [text for _, text in read(path, layout="line")] == ["a", "b", "c"]
+    path.write_text("a\n" * 300 + "\n" + "b\n" * 300)
+    assert len(read(path)) == 600
+    path.write_text("a\nb\n\nc\n")
     for number in range(1, 10):
         (tmp_path / f"{number}.txt").write_text("a\nb\n\nc\n")
     assert [text for _, text in read(tmp_path)] == ["a\nb\n\nc"] * 10
@@ -71,7 +76,9 @@ def test_what_a_document_is_in_plain_text(tmp_path):
         (b'{"text": "a"}\n{"text": "b\n', "line 2: not one JSON object"),
         (b'{"text": "a"}\n\n{"prose": "b"}\n', "line 3: no 'text' field.*--text-field"),
         (b'{"text": ["a"]}\n', "line 1: 'text' must be a string"),
-        (b'["a"]\n', "line 1: expected an object"),
+        (b'["a"]\n', "line 1: a JSON array"),
+        (b'"a"\n', "line 1: expected an object"),
+        (gzip.compress(LINES.encode())[:12] + b"\xff" * 40, "cannot be read"),
         (b'{"text": "a"}\n{"text": "caf\xe9"}\n', "line 2: not utf-8 text.*--encoding"),
         (LINES.encode("utf-16"), "line 1: not utf-8 text"),
         (gzip.compress(LINES.encode())[:-12], "cannot be read"),
@@ -120,6 +127,7 @@ def test_click_logs(tmp_path, name, content):
         ("query\ttitle\tlabel\na\tb\t2\n", "query, title and clicked"),
         ("query\ttitle\tclicked\na\tb\tmaybe\n", "line 2: clicked is 'maybe'"),
         ("query\ttitle\tclicked\na\tb\t1\na\t1\n", "line 3: 2 cells"),
+        ('query,title,clicked\na,"b,1\nc,55" d,0\n', "line 3: .*quote"),
     ],
 )
 def test_bad_click_logs(tmp_path, content, message):

@@ -40,6 +40,8 @@ def test_files_apply_in_order_then_bindings(tmp_path):
         ("Schedule.tasks='capitalization'", "Schedule.tasks must be"),
         ("TRAIN_STEPS='many'", "must be int"),
         ("TRAIN_STEPS=0", "above 0"),
+        ("x/SEED=3", "Nothing uses"),
+        ("SEED=%SEED", "defined by itself"),
         ("SEQ_LEN=4", "SEQ_LEN must be"),
         ("SEED=%ABSENT", "ABSENT has no value"),
         ("EncoderConfig.heads=5", "multiple of its heads"),

@@ -1,5 +1,6 @@
 """The `ernie-jax` program: gin flags, exit statuses and error messages."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -10,6 +11,8 @@ from ernie_jax.errors import DivergedError, UserError
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         app(_expand_gin_flags(sys.argv[1:] if arguments is None else arguments), "ernie-jax")
     except UserError as error:

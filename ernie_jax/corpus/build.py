@@ -82,7 +82,7 @@ def build(
         manifest = {
             "version": store.VERSION,
             "languages": {k: int(n) for k, n in zip(LANGUAGES, languages, strict=True) if n},
-            "plain_text_layouts": dict(sorted(text.layouts.items())),
+            "plain_text_layouts": dict(sorted((text.layouts + given.layouts).items())),
             "skipped": dict(+skipped),
             "click_log": bool(request.clicks),
             "phrases": len(fitted.phrases),

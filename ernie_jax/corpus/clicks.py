@@ -35,7 +35,9 @@ def _read_table(path: Path, encoding: str) -> Iterator[tuple[str, dict[str, Any]
     above, delimiter, header = _find_header(lines, path)
     # In tab-separated logs a quote is text, and often an unmatched one.
     quoting: Any = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
-    rows = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True)
+    rows = csv.reader(
+        lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True
+    )
     try:
         for cells in rows:
             where = f"{path}, line {above + rows.line_num}"
@@ -45,7 +47,9 @@ def _read_table(path: Path, encoding: str) -> Iterator[tuple[str, dict[str, Any]
                 raise UserError(f"{where}: {len(cells)} cells under {len(header)} columns.")
             yield where, dict(zip(header, map(_unquote, cells), strict=False))
     except csv.Error as error:
-        raise UserError(f"{path}, line {above + rows.line_num}: {error}") from None
+        raise UserError(
+            f"{path}, line {above + rows.line_num}: {error}. Is a quote left open?"
+        ) from None
 
 
 def _find_header(lines: Iterator[str], path: Path) -> tuple[int, str, list[str]]:

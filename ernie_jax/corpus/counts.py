@@ -12,12 +12,15 @@ from ernie_jax.corpus.shard import CAPITALIZED, HAS_CASE, LEXICAL, WORD_START, S
 def distance_anchors(shard: Shard) -> tuple[Indices, Indices]:
     """Sentences that can open a pair of every distance, and their documents, group by group.
 
-    Such a sentence has a next one, a further one that is not its document's first, and another
-    document with such sentences in its group.
+    Such a sentence has a next one, a further one, and another document with such sentences in
+    its group. In a document of three or four sentences the further one can only be the last,
+    which hints at the class, so those are used only in a shard with nothing longer.
     """
     sizes = np.diff(shard.documents)
-    counts = np.where(sizes > 4, sizes - 1, np.maximum(sizes - 2, 0))
-    counts *= np.bincount(shard.groups, counts > 0)[shard.groups] > 1
+    for counts in (np.where(sizes > 4, sizes - 1, 0), np.where(sizes > 4, sizes - 1, sizes - 2)):
+        counts *= (counts > 0) & (np.bincount(shard.groups, counts > 0)[shard.groups] > 1)
+        if counts.any():
+            break
     order = np.argsort(shard.groups, kind="stable")
     return ragged.ranges(shard.documents[order], counts[order]), np.repeat(order, counts[order])
 

@@ -13,8 +13,6 @@ from ernie_jax.corpus.documents import Document
 from ernie_jax.errors import UserError
 
 TFDS = "tfds:"
-# With this many text files, people mean a file to be a document.
-MANY_FILES = 10
 
 _JSON_LINES = {".jsonl", ".ndjson", ".json"}
 _PLAIN = {".txt", ".text", ".md", ".rst", ""}
@@ -48,16 +46,20 @@ def find_inputs(
             else:
                 taken.add(path.resolve())
                 files.append(path)
-    many = sum(readers.suffix_of(path) not in _JSON_LINES for path in files) >= MANY_FILES
     for path in files:
-        if readers.suffix_of(path) in _JSON_LINES:
-            read = partial(readers.read_json_lines, path, options)
-        else:
-            read = partial(readers.read_plain_text, path, options, many)
-        inputs.append(Input(path.stat().st_size, read))
+        is_json = readers.suffix_of(path) in _JSON_LINES
+        read = readers.read_json_lines if is_json else readers.read_plain_text
+        inputs.append(Input(path.stat().st_size, partial(read, path, options)))
     if not inputs:
         raise UserError("Every input file is also --validation or --clicks; none is left to read.")
     return inputs
+
+
+def has_many_text_files(names: Sequence[str]) -> bool:
+    """If so, people mean a file to be a document."""
+    local = (name for name in names if not name.startswith(TFDS))
+    files = (path for name in local for path in _files_named(name, Counter()))
+    return len({path for path in files if readers.suffix_of(path) not in _JSON_LINES}) >= 10
 
 
 def _files_named(name: str, skipped: Counter[str]) -> Iterator[Path]:

@@ -19,6 +19,8 @@ from ernie_jax.corpus.words import LOWER, UPPER, Mask, Words
 
 # A line of capitals or a chain of phrases is not one name.
 _MOST_WORDS_IN_UNIT = 6
+# In a script without spaces, a whole clause looks like one word. It is masked in stretches.
+_MOST_PIECES_IN_WORD, _PIECES_IN_STRETCH = 16, 4
 
 
 def mark_pieces(
@@ -51,7 +53,7 @@ def _spread(
 ) -> tuple[NDArray[np.uint8], Indices]:
     """Each piece takes the flags of the word it starts in. One that spans two words joins them."""
     flags, word_of = np.empty(len(places), np.uint8), np.empty(len(places), np.int64)
-    word = in_unit = 0
+    word = in_unit = in_word = 0
     for i, place in enumerate(places):
         while word + 1 < len(starts) and starts[word + 1] <= place:
             word += 1
@@ -59,6 +61,10 @@ def _spread(
         if place == starts[word] and (i == 0 or word != word_of[i - 1]):
             in_unit = in_unit + 1 if continues[word] and in_unit < _MOST_WORDS_IN_UNIT else 1
             flags[i] |= WORD_START | (UNIT_START if in_unit == 1 else 0)
+            in_word = 0
+        elif in_word >= _MOST_PIECES_IN_WORD and in_word % _PIECES_IN_STRETCH == 0:
+            flags[i] |= UNIT_START
+        in_word += 1
     return flags, word_of
 
 

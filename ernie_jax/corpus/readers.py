@@ -1,9 +1,7 @@
 """Reading documents from JSON Lines and plain text."""
 
 import itertools
-import lzma
 import re
-import zlib
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -22,6 +20,7 @@ TEXT_FIELDS = ("text", "content", "body", "document", "article")
 _COMPRESSED = {".gz", ".bz2", ".xz", ".zst"}
 # A text file longer than this is a collection of documents; the longest novels are shorter.
 _LONGEST_SINGLE_TEXT = 4_000_000
+_JSON_ROW = re.compile(r'\s*\{\s*".*":.*\}\s*')
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 
 
@@ -30,13 +29,14 @@ class Options:
     text_field: str | None = None
     layout: str | None = None
     encoding: str = "utf-8"
+    many_files: bool = False
 
     def __post_init__(self) -> None:
         if self.layout not in (None, *LAYOUTS):
             raise UserError(f"--documents is one of {', '.join(LAYOUTS)}; got {self.layout!r}.")
         try:
             "".encode(self.encoding)
-        except LookupError:
+        except (LookupError, UnicodeError):
             raise UserError(f"--encoding {self.encoding!r} is not a known encoding.") from None
 
 
@@ -56,11 +56,13 @@ def read_lines(path: Path, encoding: str) -> Iterator[str]:
                 _check_size(len(line), f"{path}, line {number}")
                 if "\0" in line or (not line.isascii() and _NOT_TEXT.search(line)):
                     raise UserError(
-                        f"{path}, line {number}: not {encoding} text. "
+                        f"{path}, line {number}: not {encoding} text (a bad byte or a NUL). "
                         "Name the file's encoding with --encoding."
                     )
                 yield line.lstrip("\ufeff")
-    except (OSError, EOFError, UnicodeError, lzma.LZMAError, zlib.error) as error:
+    except UserError:
+        raise
+    except Exception as error:  # Each decompressor has its own, with no common base.
         raise UserError(f"{path}: cannot be read past line {number}: {error}") from None
 
 
@@ -70,6 +72,8 @@ def read_objects(path: Path, encoding: str) -> Iterator[tuple[str, dict[str, Any
         if not line or line.isspace():
             continue
         where = f"{path}, line {number}"
+        if line.lstrip().startswith("["):
+            raise UserError(f"{where}: a JSON array; expected an object on each line (JSON Lines).")
         try:
             row = orjson.loads(line)
         except orjson.JSONDecodeError as error:
@@ -108,20 +112,18 @@ def read_json_lines(path: Path, options: Options, notes: Counter[str]) -> Iterat
         yield Document(row[text] or "", str(row[title] or "") if title else "")
 
 
-def read_plain_text(
-    path: Path, options: Options, one_of_many: bool, notes: Counter[str]
-) -> Iterator[Document]:
+def read_plain_text(path: Path, options: Options, notes: Counter[str]) -> Iterator[Document]:
     lines = read_lines(path, options.encoding)
     opening, size = [], 0
     for line in lines:
         opening.append(line)
         if (size := size + len(line)) > _LONGEST_SINGLE_TEXT:
             break
-    layout = options.layout
-    if layout is None and one_of_many and size <= _LONGEST_SINGLE_TEXT:
-        layout = "file"
-    elif layout is None:
-        layout = "block" if re.search(r"\n\s*\n", clean("".join(opening))) else "line"
+    if options.layout is None and _JSON_ROW.fullmatch(next(filter(str.strip, opening), "")):
+        yield from read_json_lines(path, options, notes)
+        return
+    is_one_text = options.many_files and size <= _LONGEST_SINGLE_TEXT
+    layout = options.layout or ("file" if is_one_text else _blocks_or_lines(opening))
     notes[layout] += 1
     lines = itertools.chain(opening, lines)
     if layout == "file":
@@ -131,6 +133,12 @@ def read_plain_text(
     else:
         blocks = itertools.groupby(lines, _is_blank)
         yield from (_join(block, path) for blank, block in blocks if not blank)
+
+
+def _blocks_or_lines(lines: Sequence[str]) -> str:
+    blocks = sum(not blank for blank, _ in itertools.groupby(lines, _is_blank))
+    # A blank line or two among hundreds is a slip, not the file's structure.
+    return "block" if blocks > 3 or (blocks > 1 and len(lines) < 100 * blocks) else "line"
 
 
 def _is_blank(line: str) -> bool:

@@ -19,3 +19,5 @@ class CorpusSettings:
     def __post_init__(self) -> None:
         if min(self.shard_bytes, self.sample_bytes, self.held_out_bytes, self.phrase_count) < 1:
             raise UserError("The sizes and counts in CorpusSettings must be at least 1.")
+        if not 0 <= self.held_out_share <= 0.5:
+            raise UserError("CorpusSettings.held_out_share must be from 0 to 0.5.")

@@ -16,6 +16,7 @@ from ernie_jax.corpus.words import Text, Words
 from ernie_jax.errors import UserError
 
 SMALLEST = 400  # The special pieces, 256 bytes, ASCII, and a few to spare.
+LARGEST = 1_000_000
 
 _WORD_START = "▁"
 _CHINESE_STOP = "[。！？]+[”’」』）]*"
@@ -27,8 +28,8 @@ _THREADS = 8
 
 def train_vocabulary(text: Text, words: Words, size: int, cased: bool) -> Vocabulary:
     """At most `size` pieces, none of which spans two of the text's words."""
-    if size < SMALLEST:
-        raise UserError(f"--vocab-size must be at least {SMALLEST}; got {size}.")
+    if not SMALLEST <= size <= LARGEST:
+        raise UserError(f"--vocab-size must be from {SMALLEST} to {LARGEST:,}; got {size}.")
     normalizer = normalizers.Sequence(
         [
             normalizers.Replace(Regex(f"[{_escape(INVISIBLE)}]"), ""),

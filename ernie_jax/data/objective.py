@@ -51,6 +51,8 @@ class Task:
         for level in ("sentence", "vocabulary"):
             if levels.count(level) > 1:
                 raise UserError(f"The task {self.name} has two {level}-level objectives.")
+        if any(objective.weight < 0 for objective in self.objectives):
+            raise UserError(f"The task {self.name} has an objective with a negative weight.")
         if len(levels) > 1 and not self.source.ordinary:
             raise UserError(f"The task {self.name} cannot be: mined pairs carry only their class.")
 

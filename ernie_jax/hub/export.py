@@ -48,7 +48,10 @@ class Trained:
 
     @property
     def masking_head(self) -> str | None:
-        return next((head.name for head in self.heads if head.level == "vocabulary"), None)
+        """The one that was trained with the default task's embedding, if there are several."""
+        names = [head.name for head in self.heads if head.level == "vocabulary"]
+        own = self.tasks[self.default_task].split("+")
+        return max(names, key=own.__contains__, default=None)
 
     @property
     def task_order(self) -> list[int]:

@@ -35,6 +35,7 @@ class Schedule:
         _require(
             self.strategy in STRATEGIES, f"Schedule.strategy is one of {', '.join(STRATEGIES)}."
         )
+        _require(0 < self.repeat_cap < 1e9, "Schedule.repeat_cap must be above 0.")
         tasks = self.tasks
         if tasks is not None:
             _require(len(tasks) > 0, "Schedule.tasks is empty.")
@@ -61,6 +62,7 @@ class Optimizer:
     def __post_init__(self) -> None:
         _require(self.decay in ("linear", "paper"), "Optimizer.decay is 'linear' or 'paper'.")
         _require(self.learning_rate >= 0, "LEARNING_RATE cannot be negative.")
+        _require(0 <= self.beta1 < 1 and 0 <= self.beta2 < 1, "Optimizer's betas are in [0, 1).")
         _require(self.clip_norm > 0, "Optimizer.clip_norm must be above 0.")
         _require_whole({"Optimizer.warmup_steps": self.warmup_steps})
 

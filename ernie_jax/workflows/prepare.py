@@ -10,7 +10,7 @@ import joblib
 from ernie_jax import files
 from ernie_jax.corpus import build, readers
 from ernie_jax.corpus.clicks import read_clicks
-from ernie_jax.corpus.inputs import Input, find_inputs
+from ernie_jax.corpus.inputs import Input, find_inputs, has_many_text_files
 from ernie_jax.corpus.store import TRAIN, VALIDATION, Corpus
 from ernie_jax.corpus.vocabulary import Vocabulary
 from ernie_jax.errors import UserError
@@ -45,8 +45,8 @@ def prepare(
     if tokenizer and (vocab_size is not None or cased):
         raise UserError("--vocab-size and --cased are for a new vocabulary, not for --tokenizer.")
     for flag, value in (("--limit", limit), ("--workers", workers), ("--vocab-size", vocab_size)):
-        if value is not None and value < 1:
-            raise UserError(f"{flag} must be at least 1; got {value}.")
+        if value is not None and not 1 <= value < 2**63:
+            raise UserError(f"{flag} must be a count of at least 1; got {value}.")
     names = [str(name) for name in ([inputs] if isinstance(inputs, str | Path) else inputs)]
     if not names:
         raise UserError("Give at least one file or folder of text.")
@@ -54,7 +54,9 @@ def prepare(
         raise UserError(f"--clicks {clicks}: no such file.")
     files.require_empty(Path(out))
 
-    options, skipped = readers.Options(text_field, documents, encoding), Counter[str]()
+    # Decided once, or a held-out file would be cut into other documents than its copy.
+    many = has_many_text_files([*names, str(validation)] if validation else names)
+    options, skipped = readers.Options(text_field, documents, encoding, many), Counter[str]()
     # The click log and the held-out text often lie in the folder of text.
     taken = {Path(clicks).resolve()} if clicks else set()
     held_out = find_inputs([str(validation)], options, skipped, taken) if validation else []

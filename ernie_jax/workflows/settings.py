@@ -55,6 +55,9 @@ def load(files: GinFiles = (), bindings: Bindings = (), on_cpu: bool = False) ->
     # Gin would take a misspelt macro as a new one, and the run would go on without it.
     for name in _macros() - known - set(re.findall(r"%(\w+)", gin.config_str())):
         raise UserError(f"Nothing uses the gin macro {name}.{_nearest(name, known)}")
+    for name in re.findall(r"^\w+/[\w./]+(?= = )", gin.config_str(), re.MULTILINE):
+        if f"@{name.rpartition('.')[0]}" not in gin.config_str():
+            raise UserError(f"Nothing uses the scoped gin binding {name}.")
     parts = {
         "encoder": EncoderConfig,
         "schedule": Schedule,
@@ -107,6 +110,8 @@ def _build(cls: type, **given: Any) -> Any:
     except TypeError as error:
         macro = "".join(re.findall(r"in scope '(\w+)'", str(error))[:1])
         raise UserError(f"The gin macro %{macro} has no value.") from None
+    except RecursionError:
+        raise UserError("A gin macro is defined by itself.") from None
     hints = typing.get_type_hints(cls)
     for name, value in values.items():
         if not _fits(value, hints[name]):

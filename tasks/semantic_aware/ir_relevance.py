@@ -26,7 +26,7 @@ class IrRelevance(Objective):
 
     def missing(self, counts: Counter[str]) -> str | None:
         if not counts["relevance_pairs"]:
-            return "it needs a click log (--clicks), or three documents with titles"
+            return "it needs a click log (--clicks), or three titled documents that share words"
         for label, name in enumerate(_LOGGED):
             if not counts[f"relevance_class_{label}"]:
                 return f"its click log gives no result that is {name}"

@@ -34,7 +34,7 @@ class SentenceDistance(Objective):
 
 @dataclass(frozen=True)
 class SentencePairs(Source):
-    """The first sentence is drawn before the class, and the second never opens its document.
+    """In every class, the first sentence is any that has a next, and the second any such next.
 
     So neither sentence alone says anything about the class.
     """
@@ -52,19 +52,18 @@ class SentencePairs(Source):
         chosen = permutation(key, len(anchors))[::2]
         first, document = anchors[chosen], documents[chosen]
 
-        start, end = shard.documents[document] + 1, shard.documents[document + 1]
-        before, after = np.maximum(first - 1 - start, 0), np.maximum(end - first - 2, 0)
-        pick = below(key_of(key, "far"), before + after)
-        far = np.where(pick < before, start + pick, first + 2 + pick - before)
+        start, own = shard.documents[document], np.bincount(documents)[document]
+
+        # Stepping round the document's anchors keeps the draw uniform. The three steps left out
+        # would give the sentence before, the sentence itself and the next.
+        around = (first - start + 1 + below(key_of(key, "far"), own - 3)) % own
+        far = np.where(own > 3, start + around + 1, shard.documents[document + 1] - 1)
 
         # Anchors lie group by group, and a document's are together: skip over its own.
-        group, own = shard.groups[document], np.bincount(documents)[document]
-        in_group = np.bincount(shard.groups[documents])
-        pick = ragged.offsets_of(in_group)[group] + below(
-            key_of(key, "other"), in_group[group] - own
-        )
-        own_start = chosen - (first - shard.documents[document])
-        foreign = anchors[pick + own * (pick >= own_start)] + 1
+        group, in_group = shard.groups[document], np.bincount(shard.groups[documents])
+        pick = below(key_of(key, "other"), in_group[group] - own)
+        pick += ragged.offsets_of(in_group)[group]
+        foreign = anchors[pick + own * (pick >= chosen - (first - start))] + 1
 
         classes = below(key_of(key, "class"), np.full(len(first), 3))
         pairs = np.stack([first, np.choose(classes, [first + 1, far, foreign])], 1)
