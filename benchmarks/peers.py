@@ -97,7 +97,7 @@ def grouped_by_length(corpus: str, run: Run) -> Result:
         states = model.ernie(
             batch["tokens"], batch["real"], batch["sentence_ids"]
         ).last_hidden_state
-        total = 0.0
+        total: Any = 0.0
         for name in levels.keys() & batch.keys():
             read = torch.tanh(model.pooler(states[:, 0])) if levels[name] == "sentence" else states
             logits = (model.cls if name == MASKING else model.others[name])(read)

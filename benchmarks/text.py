@@ -1,22 +1,26 @@
-"""The work before the model: `prepare` and the loader, beside transformers.
+"""The work before the model: `prepare` and the loader beside transformers, and each command.
 
 python -m benchmarks.text FOLDER_OF_JSON_LINES [--only NAME...] [--out FILE]
 """
 
 import argparse
+import io
 import itertools
-import json
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import redirect_stderr, redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import orjson
 
 from benchmarks.harness import Report, Result, apart, spread
 from ernie_jax.corpus.inputs import find_inputs
@@ -58,21 +62,27 @@ def command(*arguments: object) -> Result:
 
 
 def collate(folder: Path) -> Result:
-    """transformers' whole-word masking, on rows that are already tokenized."""
+    """transformers' whole-word masking on rows already tokenized, in its fastest form."""
     from transformers import AutoTokenizer, DataCollatorForLanguageModeling
 
     tokenizer = AutoTokenizer.from_pretrained(BERT)
     texts = [row["text"] for row in itertools.islice(rows_of(folder), 400)]
     extras = {"return_offsets_mapping": True, "return_special_tokens_mask": True}
     encoded = [tokenizer(text, truncation=True, padding="max_length", **extras) for text in texts]
-    rows = [{name: np.array(values) for name, values in row.items()} for row in encoded]
-    collator = DataCollatorForLanguageModeling(tokenizer, whole_word_mask=True, return_tensors="np")
-    rates = []
-    for first in list(range(0, len(rows) - 128, 32))[:9]:
-        start = time.perf_counter()
-        size = collator(rows[first : first + 128])["input_ids"].size
-        rates.append(size / (time.perf_counter() - start) / 1e6)
-    return spread(rates)
+    lists = [dict(row) for row in encoded]
+    arrays = [{name: np.array(values) for name, values in row.items()} for row in lists]
+    results = []
+    for rows, tensors in itertools.product((lists, arrays), ("np", "pt")):
+        collator = DataCollatorForLanguageModeling(
+            tokenizer, whole_word_mask=True, return_tensors=tensors
+        )
+        rates = []
+        for first in range(0, len(rows) - 128, 32):
+            start = time.perf_counter()
+            collator(rows[first : first + 128])
+            rates.append(128 * 512 / (time.perf_counter() - start) / 1e6)
+        results.append(spread(rates))
+    return max(results, key=lambda result: result["median"])
 
 
 def _curriculum(corpus: Path, **settings: Any) -> Curriculum:
@@ -133,32 +143,77 @@ def speed(folder: Path, scratch: Path, report: Report) -> None:
 
 
 def scale(folder: Path, scratch: Path, report: Report) -> None:
-    """The text over and over. Each copy's documents get an ending of their own."""
-    rows = list(rows_of(folder))
+    """The text over and over, in files of 100 MB. Each copy of a document ends differently."""
+    rows = enumerate(itertools.cycle(rows_of(folder)))
     for megabytes in (200, 2000):
-        source, out = scratch / f"{megabytes}.jsonl", scratch / str(megabytes)
-        with source.open("w", encoding="utf-8") as file:
-            for number, row in enumerate(itertools.cycle(rows)):
-                marked = row | {"text": f"{row['text']} Copy {number}."}
-                print(json.dumps(marked, ensure_ascii=False), file=file)
-                if file.tell() > megabytes * 1e6:
-                    break
+        source, out = scratch / f"text-{megabytes}", scratch / str(megabytes)
+        source.mkdir()
+        for part in range(megabytes // 100):
+            with (source / f"{part}.jsonl").open("wb") as file:
+                while file.tell() < 100e6:
+                    number, row = next(rows)
+                    file.write(
+                        orjson.dumps(row | {"text": f"{row['text']} Copy {number}."}) + b"\n"
+                    )
         for cores in (1, 2):
             shutil.rmtree(out, ignore_errors=True)
             report(f"prepare {megabytes} MB, {cores} core(s)", _prepare(source, out, cores))
         report(f"loader {megabytes} MB", apart(load, out, cores=1))
 
 
+def commands(folder: Path, scratch: Path, report: Report) -> None:
+    """Each command from the shell, and from Python."""
+    report("--help seconds", _repeat(lambda _: command("--help")["seconds"]))
+    for name, limit, size in (("small", 50, "tiny"), ("large", 10**9, "base")):
+        for interface in (_from_shell, _from_python):
+            place = scratch / f"{name}{interface.__name__}"
+            report(place.name, apart(interface, folder, place, limit, f"models/{size}.gin"))
+
+
+_SHORT_RUN = ["TRAIN_STEPS=2", "BATCH_SIZE=2", "Run.eval_batches=0"]
+
+
+def _from_shell(folder: Path, place: Path, limit: int, model: str) -> Result:
+    corpus, run, flags = place / "corpus", place / "run", [f"--gin.{b}" for b in _SHORT_RUN]
+    lines: list[list[object]] = [
+        ["prepare", folder, "--out", corpus, "--limit", limit],
+        ["show", corpus, "--task", "sentence_distance"],
+        ["pretrain", corpus, "--out", run, "--gin_file", model, *flags],
+        ["export", run, "--out", place / "model"],
+    ]
+    return {str(line[0]): command(*line)["seconds"] for line in lines}
+
+
+def _from_python(folder: Path, place: Path, limit: int, model: str) -> Result:
+    """With the modules already imported, as in a notebook."""
+    import ernie_jax.tasks.registry  # noqa: F401
+    from ernie_jax import export, prepare, pretrain, show
+
+    corpus, run = place / "corpus", place / "run"
+    calls: list[partial[Any]] = [
+        partial(prepare, folder, corpus, limit=limit),
+        partial(show, corpus, "sentence_distance"),
+        partial(pretrain, corpus, run, gin_files=[model], gin_bindings=_SHORT_RUN),
+        partial(export, run, place / "model"),
+    ]
+    seconds = {}
+    for call in calls:
+        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+            seconds[call.func.__name__] = timeit.timeit(call, number=1)
+    return seconds
+
+
 def main() -> None:
+    parts = {part.__name__: part for part in (speed, scale, commands)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--only", nargs="*", choices=["speed", "scale"], default=["speed", "scale"])
+    parser.add_argument("--only", nargs="*", choices=parts, default=parts)
     parser.add_argument("--out", type=Path)
     options = parser.parse_args()
     report = Report(options.out)
     for name in options.only:
         with tempfile.TemporaryDirectory() as scratch:
-            {"speed": speed, "scale": scale}[name](options.folder, Path(scratch), report)
+            parts[name](options.folder, Path(scratch), report)
 
 
 if __name__ == "__main__":

@@ -171,5 +171,5 @@ def test_chance_knows_the_number_of_parts():
     # Examples of up to five tokens have one part, and longer ones two.
     batch = make_batch([[(0, 3), (0, 3), (0, 9), (0, 9)]], 32)
     batch.targets["kind"].labels[0, :4] = 0, 0, 1, 2
-    expected = {"chance": 0.75, "chance_loss": np.log(2) / 2, "targets": 4}
+    expected = {"chance": 0.75, "chance_loss": -np.log(2 / 3 * 2 / 9) / 2, "targets": 4}
     assert chance(HEADS[2], [batch]) == pytest.approx(expected)

@@ -35,7 +35,9 @@ class Evaluator:
             scores = jax.device_get([self._score(parameters, batch) for batch in batches])
             for head in heads:
                 if targets := self._chance[head.name]["targets"]:
-                    loss, accuracy = np.sum([s[head.name] for s in scores], 0, float) / targets
+                    loss, accuracy = (
+                        np.sum([s[head.name] for s in scores], 0, float) / targets
+                    ).tolist()
                     report[head.name] = {
                         "loss": loss,
                         "accuracy": accuracy,
@@ -60,9 +62,18 @@ def chance(head: Head, batches: Sequence[Batch]) -> dict[str, float]:
     total = int(counts.sum())
     return {
         "chance": float(sum(group.max() for group in groups) / max(total, 1)),
-        "chance_loss": float(sum(g @ np.log(g.sum() / g) for g in groups) / max(total, 1)),
+        "chance_loss": float(sum(_guessing_loss(g, head.classes) for g in groups) / max(total, 1)),
         "targets": total,
     }
+
+
+def _guessing_loss(counts: np.ndarray, classes: int) -> float:
+    """Each target is guessed from the others' frequencies, with Witten-Bell smoothing.
+
+    Counting the target itself would flatter the guesser where classes outnumber targets.
+    """
+    chances = (counts - 1 + len(counts) / classes) / (counts.sum() - 1 + len(counts))
+    return float(-counts @ np.log(chances))
 
 
 def _parts(batch: Batch, slots: int) -> np.ndarray:

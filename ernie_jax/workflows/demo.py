@@ -22,7 +22,7 @@ from ernie_jax.workflows.pretrain import pretrain
 from ernie_jax.workflows.terminal import Terminal
 
 _HEADING = re.compile(r"^(.+)\n[*=\-~]{4,}\n", re.MULTILINE)
-_SENTENCE = ("If the object has no such attribute, an exception is", ".")
+_SENTENCE = ("The result is the value of", " expression.")
 
 
 def demo(
@@ -66,8 +66,7 @@ def _sections() -> dict[str, str]:
 def _fill_mask(trained: Trained, before: str, after: str) -> list[tuple[str, float]]:
     vocabulary, special = trained.vocabulary, trained.vocabulary.special
     left = [special["cls"], *vocabulary.encode(before)]
-    # Encoding the rest behind a word keeps its full stop from opening a new word.
-    right = vocabulary.encode(before + after)[len(left) - 1 :]
+    right = vocabulary.encode(after)
     ids = np.array([[*left, special["mask"], *right, special["sep"]]])
     task = np.array([trained.default_task])
     batch = Batch(ids, np.arange(ids.size)[None], 0 * ids, 0 * ids + 1, task, 0 * task, {})

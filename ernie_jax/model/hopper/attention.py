@@ -208,7 +208,8 @@ class _Reach(NamedTuple):
     def of(cls, bounds: Any, row: Array, first: Array, block: int) -> "_Reach":
         (starts, ends), last = bounds, first + _OWN - 1
         return cls(
-            *(_load(ref.at[row, pl.ds(first, _OWN)]) for ref in bounds),
+            _load(starts.at[row, pl.ds(first, _OWN)]),
+            _load(ends.at[row, pl.ds(first, _OWN)]),
             lax.div(starts[row, first], block),
             lax.div(ends[row, last] + block - 1, block),
             starts[row, last],
