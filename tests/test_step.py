@@ -31,7 +31,7 @@ def plan(corpus):
 
 def trainer_for(plan, shape=(1, 1, 1), **layout):
     devices = np.array(jax.devices()[: np.prod(shape)]).reshape(shape)
-    run = replace(plan.run, layout=Layout(**layout))
+    run = replace(plan.run, layout=Layout(**{"microbatches": 1} | layout))
     return Pretrainer(run, plan.heads, Hardware.find(), Mesh(devices, mesh.AXES))
 
 
@@ -41,7 +41,7 @@ def inputs_for(trainer, plan, task):
 
 
 def gradients(plan, trainer):
-    compute = partial(step.gradients, trainer.goal, microbatches=trainer.run.layout.microbatches)
+    compute = partial(step.gradients, trainer.goal, microbatches=trainer.microbatches)
     inputs = inputs_for(trainer, plan, "sentence_reordering")
     return jax.jit(compute)(trainer.fresh_state().parameters, inputs)
 
@@ -165,6 +165,12 @@ def test_the_step_lowers_for_accelerators(corpus, monkeypatch, hardware, platfor
 def test_a_mesh_that_does_not_fit_is_refused(layout, rows, message):
     with pytest.raises(UserError, match=message):
         mesh.mesh_shape(layout, 8, ENCODER, rows)
+
+
+def test_only_a_cpu_splits_its_batch_unasked():
+    cpu, gpu = Hardware("cpu", "cpu", 1), Hardware("gpu", "NVIDIA H100", 1, 9.0)
+    assert [cpu.microbatches(*b) for b in ((32, 128), (7, 128), (3, 2048), (1, 16))] == [8, 1, 3, 1]
+    assert gpu.microbatches(128, 512) == 1
 
 
 def test_chance_knows_the_number_of_parts():

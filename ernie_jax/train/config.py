@@ -75,7 +75,7 @@ class Layout:
     data: int = -1
     fsdp: int = 1
     tensor: int = 1
-    microbatches: int = 1
+    microbatches: int | None = None  # None is 1, or on a CPU enough to work within its cache.
     remat: bool = False
     dtype: str | None = None  # None is bfloat16 where the hardware has it.
     attention: str | None = None  # None is the fastest kernel that serves.

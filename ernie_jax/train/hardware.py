@@ -21,6 +21,7 @@ _PEAKS = {
     "TPU v5": 459,
     "TPU v6 lite": 918,
 }
+_CPU_TOKENS = 512
 _OPTIONS: dict[str, dict[str, Any]] = {
     # cuBLAS is faster than XLA's own matrix products at our shapes, and compiles sooner.
     "gpu": {"xla_gpu_enable_triton_gemm": False},
@@ -50,6 +51,11 @@ class Hardware(NamedTuple):
     def peak_flops(self) -> float | None:
         peak = next((peak for name, peak in _PEAKS.items() if name in self.kind), None)
         return peak and peak * 1e12 * self.devices
+
+    def microbatches(self, rows: int, length: int) -> int:
+        """How many suit a device's `rows`. A CPU is faster when its arrays stay in its cache."""
+        most = max(1, rows * length // _CPU_TOKENS) if self.platform == "cpu" else 1
+        return max(count for count in range(1, min(most, rows) + 1) if rows % count == 0)
 
     @property
     def compiler_options(self) -> dict[str, Any]:

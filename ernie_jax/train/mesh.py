@@ -49,7 +49,7 @@ def mesh_shape(layout: Layout, devices: int, encoder: EncoderConfig, rows: int) 
             raise UserError(
                 f"Layout.{name} = {size} does not divide this model; use one of {fits}."
             )
-    if rows % (unit := data * fsdp * layout.microbatches):
+    if rows % (unit := data * fsdp * (layout.microbatches or 1)):
         raise UserError(
             f"BATCH_SIZE = {rows} must be a multiple of data x fsdp x microbatches = {unit}, "
             f"such as {-(-rows // unit) * unit}."

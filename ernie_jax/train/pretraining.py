@@ -47,9 +47,11 @@ class Pretrainer:
         self.blueprint = blueprint_of(run.encoder, heads)
         self.goal = goal_of(self.blueprint, heads, self.backend)
         self.abstract = step.abstract_state(self.blueprint.shapes, run.optimizer, mesh)
+        rows = run.batch_size // (mesh.shape["data"] * mesh.shape["fsdp"])
+        self.microbatches = run.layout.microbatches or hardware.microbatches(rows, run.seq_len)
         options = hardware.compiler_options
         self.step = step.make_step(
-            self.goal, run.optimizer, self.abstract, run.layout.microbatches, options
+            self.goal, run.optimizer, self.abstract, self.microbatches, options
         )
         self._score = jax.jit(self._head_scores, compiler_options=options)
 

@@ -65,16 +65,14 @@ class Curriculum:
         packed = self._streams[turn.task].rows(turn.task_steps * size + rows)
         return to_batch(packed, self.heads, list(self.tasks).index(turn.task), rows)
 
-    def held_out(self) -> list[tuple[list[Batch], list[Head]]]:
+    def held_out(self, microbatches: int) -> list[tuple[list[Batch], list[Head]]]:
         """Fixed batches on which to judge each head, from the task that introduced it."""
         run, sets = self.run, []
-        size = run.batch_size // run.layout.microbatches
+        size = run.batch_size // microbatches
         waiting = {head.name: head for head in self.heads}
         for id, (name, stream) in enumerate(self._open(VALIDATION).items()):
             if heads := [waiting.pop(part) for part in name.split("+") if part in waiting]:
-                blocks = itertools.islice(
-                    stream.once(size), run.eval_batches * run.layout.microbatches
-                )
+                blocks = itertools.islice(stream.once(size), run.eval_batches * microbatches)
                 sets.append(([to_batch(b, self.heads, id, np.arange(size)) for b in blocks], heads))
         return sets
 

@@ -75,7 +75,7 @@ def pretrain(
                     raise
                 raise UserError(
                     "The step does not fit the device's memory. For the same result in less, add "
-                    f"--gin.Layout.microbatches={2 * run.layout.microbatches} "
+                    f"--gin.Layout.microbatches={2 * trainer.microbatches} "
                     "or --gin.Layout.remat=True."
                 ) from None
             finally:
@@ -98,7 +98,8 @@ def _train(
         state = State(**checkpoints.restore(done, trainer.abstract._asdict()))
     else:
         state = trainer.fresh_state()
-    evaluate = Evaluator(trainer.score, [HeldOut(*pair) for pair in curriculum.held_out()])
+    held_out = curriculum.held_out(trainer.microbatches)
+    evaluate = Evaluator(trainer.score, [HeldOut(*pair) for pair in held_out])
     stages = curriculum.stages
     ends = {end for end in stages.ends if stages.at(end).stage_steps >= _SHORTEST_SCORED_STAGE}
 
