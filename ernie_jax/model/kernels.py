@@ -48,7 +48,7 @@ def _hopper(module: str, function: str) -> Callable[..., Array]:
 def _hopper_objection(setting: Setting) -> str | None:
     if setting.capability != 9 or setting.dtype != "bfloat16":
         return "it needs an H100 or H200 and bfloat16"
-    # Mosaic GPU changes between releases, and this is the one checked on hardware.
+    # Mosaic GPU changes between releases, and these kernels are written for this one.
     if jax.__version_info__[:2] != (0, 11):
         return "it needs JAX 0.11"
     if setting.encoder.head_size != 64 or setting.encoder.width % 256:
@@ -74,7 +74,8 @@ def _splash_objection(setting: Setting) -> str | None:
     return "it needs SEQ_LEN to be a multiple of 128" if setting.length % 128 else None
 
 
-# Fastest first.
+# The first that serves is the default. cuDNN serves wherever "hopper" does, so that one is used
+# only by name: it has yet to be checked and timed on a GPU.
 KERNELS = (
     Kernel("cudnn", attention.cudnn, _cudnn_objection),
     Kernel(
