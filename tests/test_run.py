@@ -62,6 +62,23 @@ def test_a_run_reports_and_learns(finished):
     assert "TRAIN_STEPS = 300" in (run / "config.gin").read_text()
 
 
+def test_a_sentence_level_objective_is_learnt_when_the_text_holds_the_answer(tmp_path):
+    cues = {"However": "rain", "Therefore": "wind", "Meanwhile": "snow"}
+    text = [f"Day {n} began. {m}, the {cue} came." for n in range(200) for m, cue in cues.items()]
+    source = texts.write_json_lines(tmp_path / "a.jsonl", text)
+    corpus = ernie_jax.prepare(source, tmp_path / "corpus")
+    bindings = [
+        "Schedule.tasks=['discourse_relation']",
+        "TRAIN_STEPS=150",
+        "BATCH_SIZE=8",
+        "SEQ_LEN=64",
+    ]
+    flags = ["--gin_file", "models/tiny.gin", *(f"--gin.{binding}" for binding in bindings)]
+    assert texts.run("pretrain", corpus.folder, "--out", tmp_path / "run", *flags).returncode == 0
+    score = metrics(tmp_path / "run")[-1]["eval"]
+    assert score["discourse_relation"]["accuracy"] == 1 > 2 * score["discourse_relation"]["chance"]
+
+
 def test_tensorboard_reads_the_run(finished):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
