@@ -17,7 +17,7 @@ _LINES_ABOVE_HEADER = 20
 
 
 def read_clicks(path: Path, encoding: str, notes: Counter[str]) -> Iterator[Document]:
-    is_json = readers.suffix_of(path) in (".jsonl", ".ndjson", ".json")
+    is_json = readers.suffix_of(path) in readers.JSON_LINES
     rows = readers.read_objects(path, encoding) if is_json else _read_table(path, encoding)
     fields = None
     for where, row in rows:

@@ -14,7 +14,6 @@ from ernie_jax.errors import UserError
 
 TFDS = "tfds:"
 
-_JSON_LINES = {".jsonl", ".ndjson", ".json"}
 _PLAIN = {".txt", ".text", ".md", ".rst", ""}
 _NOT_PROSE = {".csv", ".tsv", ".parquet", ".arrow", ".pdf", ".docx", ".xlsx", ".zip", ".tar"}
 
@@ -47,7 +46,7 @@ def find_inputs(
                 taken.add(path.resolve())
                 files.append(path)
     for path in files:
-        is_json = readers.suffix_of(path) in _JSON_LINES
+        is_json = readers.suffix_of(path) in readers.JSON_LINES
         read = readers.read_json_lines if is_json else readers.read_plain_text
         inputs.append(Input(path.stat().st_size, partial(read, path, options)))
     if not inputs:
@@ -59,7 +58,7 @@ def has_many_text_files(names: Sequence[str]) -> bool:
     """If so, people mean a file to be a document."""
     local = (name for name in names if not name.startswith(TFDS))
     files = (path for name in local for path in _files_named(name, Counter()))
-    return len({path for path in files if readers.suffix_of(path) not in _JSON_LINES}) >= 10
+    return len({path for path in files if readers.suffix_of(path) not in readers.JSON_LINES}) >= 10
 
 
 def _files_named(name: str, skipped: Counter[str]) -> Iterator[Path]:
@@ -74,7 +73,7 @@ def _files_named(name: str, skipped: Counter[str]) -> Iterator[Path]:
         raise UserError(f"{name}: no such file or folder.")
     for match in matches:
         for path in _walk(Path(match)):
-            if (suffix := readers.suffix_of(path)) in _JSON_LINES | _PLAIN:
+            if (suffix := readers.suffix_of(path)) in readers.JSON_LINES | _PLAIN:
                 yield path
             else:
                 skipped[f"{suffix} files (not JSON Lines or plain text)"] += 1

@@ -15,12 +15,14 @@ from ernie_jax.corpus.documents import MAX_CHARACTERS, Document, clean
 from ernie_jax.errors import UserError
 
 LAYOUTS = {"file": "a file", "block": "the text between blank lines", "line": "a line"}
+JSON_LINES = {".jsonl", ".ndjson", ".json"}
 TEXT_FIELDS = ("text", "content", "body", "document", "article")
 
 _COMPRESSED = {".gz", ".bz2", ".xz", ".zst"}
 # A text file longer than this is a collection of documents; the longest novels are shorter.
 _LONGEST_SINGLE_TEXT = 4_000_000
-_JSON_ROW = re.compile(r'\s*\{\s*".*":.*\}\s*')
+# The group is atomic, or a long line that does not close would take quadratic time.
+_JSON_ROW = re.compile(r'\s*\{\s*"(?>.*?":).*\}\s*')
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 
 
