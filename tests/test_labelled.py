@@ -95,6 +95,7 @@ FILES = {
     "first.bio": ("B-LOC\tNew\nI-LOC\tYork\nO\t.\n", WORDS[:1]),
     "header.conll": ("word\ttag\nNew\tB-LOC\nYork\tI-LOC\n.\tO\n", WORDS[:1]),
     "one.conll": ("1 CD O\n\nEU NNP B-ORG\n", [(("1",), ["O"]), (("EU",), ["B-ORG"])]),
+    "germeval.tsv": ("1\tNew\tB-LOC\tO\n2\tYork\tI-LOC\tB-LOC\n3\t.\tO\tO\n", WORDS[:1]),
     "ud.conllu": (
         "# newdoc\n# text = An E-mail\n"
         + "".join(

@@ -96,4 +96,7 @@ def _columns(sample: Sequence[_Sentence]) -> _Columns:
         return _Columns(width, 1, 3, True)
     tags = [n for n in range(width) if all(_TAG.fullmatch(cells[n].strip()) for cells in rows)]
     word = next((n for n in range(numbered, width) if n not in tags), 0)
+    # GermEval's last column holds only the entities that lie within others.
+    if numbered and len(tags) == 2 and all(c[tags[1]] == "O" for c in rows if c[tags[0]] == "O"):
+        tags.pop()
     return _Columns(width, word, tags[-1] if tags else width - 1, numbered)

@@ -71,6 +71,11 @@ class Cutter:
         return [found[text] for text in texts]
 
 
+def count_truncated(windows: Sequence[Window]) -> int:
+    """In examples, each of which may have several windows."""
+    return len({window.example for window in windows if window.truncated})
+
+
 def _in_calls(encode: Any, texts: Sequence[str]) -> Iterator[Any]:
     """The tokenizer's results are large, so few are kept at a time."""
     calls = (texts[at : at + _TEXTS_A_CALL] for at in range(0, len(texts), _TEXTS_A_CALL))

@@ -22,8 +22,7 @@ class MetricsLog:
             if following := before.find(b"\n", end) + 1:
                 start, end = end, following
         self.last: dict[str, Any] = json.loads(before[start:end] or "{}")
-        # The lines with held-out scores.
-        self.scored = [json.loads(row) for row in before[:end].splitlines() if b'"eval": {' in row]
+        self.scored = scored_lines(before[:end])
         self._file = files.open_log(folder.metrics, before[:end])
         # TensorBoard's higher-level writers import TensorFlow.
         self._events = files.open_log(folder.tensorboard / f"events.out.tfevents.{time.time():.6f}")
@@ -47,6 +46,11 @@ class MetricsLog:
 
     def _event(self, **fields: Any) -> None:
         self._board.write(Event(wall_time=time.time(), **fields).SerializeToString())
+
+
+def scored_lines(log: bytes) -> list[dict[str, Any]]:
+    """Those with held-out scores."""
+    return [json.loads(row) for row in log.splitlines() if b'"eval": {' in row]
 
 
 def _numbers(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:

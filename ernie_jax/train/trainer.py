@@ -2,7 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
+import numpy as np
+
+from ernie_jax.corpus.hashing import key_of
 from ernie_jax.data.schema import Head
 from ernie_jax.model.backend import Backend
 from ernie_jax.model.config import EncoderConfig
@@ -50,6 +54,12 @@ class Trainer:
         self.step = step.make_step(
             self.goal, run.optimizer, self.abstract, self.microbatches, hardware.compiler_options
         )
+
+    def inputs(self, number: int, rows: Any, rate: float) -> step.Inputs:
+        """For the step of that number, from this host's `rows` of its batch."""
+        batch = meshes.place_rows(rows, self.mesh, self.run.batch_size)
+        key = key_of(self.run.seed, "dropout", number) % 2**32
+        return step.Inputs(batch, np.float32(rate), np.uint32(key))
 
     def fresh_state(self, given: Parameters | None = None) -> step.State:
         parameters = initialize(

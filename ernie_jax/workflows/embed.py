@@ -10,6 +10,7 @@ from ernie_jax import files
 from ernie_jax.adapt.forward import POOLINGS
 from ernie_jax.adapt.kinds import cells
 from ernie_jax.adapt.table import Fields
+from ernie_jax.adapt.windows import count_truncated
 from ernie_jax.errors import UserError
 from ernie_jax.workflows import settings
 from ernie_jax.workflows.downstream import Downstream, Source, rows_of
@@ -48,7 +49,7 @@ def embed(
         terminal.progress(f"Embedding from row {done + 1:,}", 0, 1)
         windows = downstream.cutter.truncating([[cells.text(r.texts[0], r.where)] for r in rows])
         found.append(pooled(windows))
-        done, truncated = done + len(rows), truncated + sum(w.truncated for w in windows)
+        done, truncated = done + len(rows), truncated + count_truncated(windows)
     vectors = np.concatenate(found)
     if path:
         np.save(content := io.BytesIO(), vectors)

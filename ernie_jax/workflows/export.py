@@ -65,5 +65,5 @@ def load_trained(folder: RunFolder, step: int | None = None) -> tuple[hub.Traine
         task,
         folder.init.get("format", "ernie"),
         folder.manifest["objectives"],
-        tuning,
+        tuning and tuning | {"length": folder.manifest["seq_len"]},
     ), step

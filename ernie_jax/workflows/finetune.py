@@ -8,7 +8,7 @@ from typing import Any
 from ernie_jax import files, folders
 from ernie_jax.adapt.labelled import Labelled
 from ernie_jax.adapt.metrics import Scores
-from ernie_jax.adapt.windows import Window
+from ernie_jax.adapt.windows import Window, count_truncated
 from ernie_jax.errors import UserError
 from ernie_jax.train.run_folder import MANIFEST, RunFolder
 from ernie_jax.workflows import settings
@@ -68,7 +68,7 @@ def _definition(tuning: Tuning, start: Start) -> dict[str, Any]:
     run, head, epochs = tuning.run, tuning.task.kind.head, tuning.epochs
     name = start.model.tasks[start.model.default_task]
     return {
-        "tuning": tuning.task.record() | {"length": run.seq_len, "first_epoch": epochs.ends[0]},
+        "tuning": tuning.task.record() | {"first_epoch": epochs.ends[0]},
         "steps": epochs.steps,
         "batch_size": run.batch_size,
         "seq_len": run.seq_len,
@@ -116,6 +116,6 @@ def _summary(tuning: Tuning, downstream: Downstream) -> list[tuple[str, str]]:
 
 def _counts(windows: Sequence[Window], length: int) -> str:
     examples = windows[-1].example + 1
-    truncated = len({window.example for window in windows if window.truncated})
+    truncated = count_truncated(windows)
     spread = f" in {len(windows):,} windows" * (len(windows) > examples)
     return f"{examples:,} examples{spread}, {truncated:,} truncated to {length} tokens"

@@ -6,6 +6,7 @@ from pathlib import Path
 from ernie_jax.adapt import forward, kinds
 from ernie_jax.adapt.kinds.kind import Prediction
 from ernie_jax.adapt.table import Fields
+from ernie_jax.adapt.windows import count_truncated
 from ernie_jax.errors import UserError
 from ernie_jax.workflows import settings
 from ernie_jax.workflows.downstream import Downstream, Source, rows_of
@@ -51,7 +52,7 @@ def predict_in_parts(
     for rows in parts:
         examples = [kind.read(row, labelled=False) for row in rows]
         windows = kind.windows(examples, downstream.cutter)
-        truncated += len({window.example for window in windows if window.truncated})
+        truncated += count_truncated(windows)
         predictions = kind.decode(examples, windows, logits(windows))
         for prediction in () if all_scores else predictions:
             prediction.pop("scores", None)

@@ -4,16 +4,10 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from typing import Any
 
-import numpy as np
-
-from ernie_jax.corpus.hashing import key_of
-from ernie_jax.errors import Stopped
 from ernie_jax.train import hosts, loop, mesh
-from ernie_jax.train.checkpoints import Checkpoints
 from ernie_jax.train.evaluation import Evaluator, HeldOut, Report
-from ernie_jax.train.metrics import MetricsLog
+from ernie_jax.train.keeper import Line, resumed
 from ernie_jax.train.optimizer import learning_rate
 from ernie_jax.train.plateau import has_converged
 from ernie_jax.train.pretraining import Pretrainer
@@ -25,7 +19,6 @@ from ernie_jax.workflows.run_display import RunDisplay
 
 # Scoring at the end of a shorter stage would cost more than the stage did.
 _SHORTEST_SCORED_STAGE = 50
-Line = dict[str, Any]
 
 
 class Training:
@@ -38,22 +31,17 @@ class Training:
         self._profiler = Profiler(
             self._run.profile_steps if hosts.is_first() else (), folder.tensorboard
         )
-        self._log: MetricsLog | None = None  # Only the first host has one.
-        self._stop_at = 0
         self._before: Report = {}
 
     def finish(self, fresh_state: Callable[[], State], trained_heads: set[str]) -> Line:
         """Returns the last step's line. The `trained_heads` are also scored before the first."""
         curriculum, trainer, display = self._curriculum, self._trainer, self._display
         with ExitStack() as stack:
-            self._must_stop = stack.enter_context(hosts.stop_requests())
-            self._checkpoints = stack.enter_context(
-                Checkpoints(self._folder, self._run.checkpoints_kept)
+            self._keeper, done, items = stack.enter_context(
+                resumed(self._folder, self._run, trainer.abstract._asdict(), display.say)
             )
-            done, items = self._checkpoints.resume(trainer.abstract._asdict(), display.say)
-            if hosts.is_first():
-                self._log = stack.enter_context(closing(MetricsLog(self._folder, done)))
-            line, cuts = hosts.share(self._log and (self._log.last, self._folder.cuts()))[0]
+            log = self._keeper.log
+            line, cuts = hosts.share(log and (log.last, self._folder.cuts()))[0]
             curriculum.stages = replace(curriculum.stages, cuts=tuple(cuts))
             display.starting(done)
             if done == curriculum.steps:
@@ -95,22 +83,16 @@ class Training:
         self._display.step(line)
         if "eval" in line and self._run.schedule.patience:
             self._judge(line)
-        if self._log:
-            self._log.write(line, durable=self._saves(step))
-        self._checkpoints.check()
-        if state and self._saves(step):
-            self._checkpoints.save(step, state._asdict())
-        if step == self._stop_at < self._curriculum.steps:
-            raise Stopped(f"Stopped, and saved step {step:,}. The same command resumes.")
+        self._keeper.record(line, state and state._asdict(), step == self._curriculum.steps)
         return line
 
     def _judge(self, line: Line) -> None:
         """The first host decides, and stores the decision before anything follows from it."""
-        stages, step = self._curriculum.stages, line["step"]
+        stages, step, log = self._curriculum.stages, line["step"], self._keeper.log
         if step in stages.ends:
             return
-        verdict = self._log and has_converged(
-            self._run.schedule, stages, self._curriculum.earlier, [*self._log.scored, line]
+        verdict = log and has_converged(
+            self._run.schedule, stages, self._curriculum.earlier, [*log.scored, line]
         )
         if hosts.share(verdict)[0]:
             self._curriculum.stages = stages = replace(stages, cuts=(*stages.cuts, step))
@@ -125,22 +107,15 @@ class Training:
         ends_a_stage = step in stages.ends and stages.at(step).stage_steps >= _SHORTEST_SCORED_STAGE
         return step % self._run.eval_every == 0 or step == self._curriculum.steps or ends_a_stage
 
-    def _saves(self, step: int) -> bool:
-        return step % self._run.checkpoint_every == 0 or step in (
-            self._curriculum.steps,
-            self._stop_at,
+    def _pauses(self, step: int) -> bool:
+        return (
+            self._keeper.needs_state(step) or self._scores(step) or self._profiler.needs_pause(step)
         )
 
-    def _pauses(self, step: int) -> bool:
-        if self._must_stop(step):
-            self._stop_at = step
-        return self._scores(step) or self._saves(step) or self._profiler.needs_pause(step)
-
     def _inputs(self, step: int) -> Inputs:
-        run, rows = self._run, self._curriculum.batch(step, self._rows)
-        batch = mesh.place_rows(rows, self._trainer.mesh, run.batch_size)
-        key = key_of(run.seed, "dropout", step) % 2**32
-        return Inputs(batch, np.float32(self._rate(step)), np.uint32(key))
+        return self._trainer.inputs(
+            step, self._curriculum.batch(step, self._rows), self._rate(step)
+        )
 
     def _rate(self, step: int) -> float:
         stages = self._curriculum.stages

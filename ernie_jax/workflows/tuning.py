@@ -4,34 +4,31 @@ import bisect
 import statistics
 import time
 from collections import deque
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
+from ernie_jax import files
 from ernie_jax.adapt import forward, packing
 from ernie_jax.adapt.epochs import Epochs
 from ernie_jax.adapt.inference import Inference
 from ernie_jax.adapt.labelled import Labelled
 from ernie_jax.adapt.metrics import Scores
-from ernie_jax.corpus.hashing import key_of
-from ernie_jax.errors import Stopped, UserError
+from ernie_jax.errors import UserError
 from ernie_jax.model.parameters import Parameters
-from ernie_jax.train import hosts, loop, mesh
-from ernie_jax.train.checkpoints import Checkpoints
-from ernie_jax.train.metrics import MetricsLog
+from ernie_jax.train import loop, mesh
+from ernie_jax.train.keeper import Keeper, Line, resumed
+from ernie_jax.train.metrics import scored_lines
 from ernie_jax.train.optimizer import learning_rate
 from ernie_jax.train.run_folder import RunFolder
 from ernie_jax.train.step import Inputs, State
 from ernie_jax.train.trainer import Trainer
 from ernie_jax.workflows.downstream import Downstream
 from ernie_jax.workflows.terminal import Terminal, finish_time
-
-Line = dict[str, Any]
 
 
 class Tuning:
@@ -57,51 +54,40 @@ class Tuning:
         )
         # A copy, since the next step overwrites the weights that it is given.
         self._usable = jax.jit(lambda weights: jax.tree.map(jnp.copy, kind.finish(weights)))
-        self._stop_at = 0
 
     def finish(self, folder: RunFolder, terminal: Terminal) -> Line:
         """Returns the last line of the best epoch."""
-        last = self.epochs.steps
-        with ExitStack() as stack:
-            self._must_stop = stack.enter_context(hosts.stop_requests())
-            checkpoints = stack.enter_context(Checkpoints(folder, self.run.checkpoints_kept))
+        if self.epochs.steps not in folder.steps():
             abstract = self.trainer.abstract
             wanted = {"parameters": abstract.parameters, "latest": abstract._asdict()}
-            is_done = last in folder.steps()
-            done, items = (last, None) if is_done else checkpoints.resume(wanted, terminal.say)
-            log = stack.enter_context(closing(MetricsLog(folder, done)))
-            if not is_done:
+            with resumed(folder, self.run, wanted, terminal.say) as (keeper, done, items):
                 if done:
                     terminal.say(f"Resuming after step {done:,}.")
-                self._train(done, items or self._fresh_items(), checkpoints, log, terminal)
+                self._train(done, items or self._fresh_items(), keeper, terminal)
         for step in folder.steps()[:-1]:
             folder.remove_checkpoint(step)
-        return self._best_of(log.scored)
+        return self._best_of(scored_lines(files.read_bytes(folder.metrics)))
 
-    def _train(
-        self, done: int, items: Any, checkpoints: Checkpoints, log: MetricsLog, terminal: Terminal
-    ) -> None:
+    def _train(self, done: int, items: Any, keeper: Keeper, terminal: Terminal) -> None:
+        assert keeper.log
         best, last = items.pop("parameters"), self.epochs.steps
         seconds: deque[float] = deque(maxlen=21)
         state, steps = State(**items.pop("latest")), range(done + 1, last + 1)
-        with closing(
-            loop.train(self.trainer.step, state, self._inputs, steps, self._pauses)
-        ) as run:
+
+        def pauses(step: int) -> bool:
+            return keeper.needs_state(step) or step in self.epochs.ends
+
+        with closing(loop.train(self.trainer.step, state, self._inputs, steps, pauses)) as run:
             for finished in run:
-                step, line = finished.step, self._line(finished)
-                if finished.state and step in self.epochs.ends:
-                    weights = self._usable(finished.state.parameters)
+                step, now, line = finished.step, finished.state, self._line(finished)
+                if now and step in self.epochs.ends:
+                    weights = self._usable(now.parameters)
                     line["eval"] = self._score(weights)
-                    best = weights if self._best_of([*log.scored, line]) is line else best
+                    best = weights if self._best_of([*keeper.log.scored, line]) is line else best
                     shown = (f"{name} {value:.4f}" for name, value in line["eval"].items())
                     terminal.say(f"Epoch {line['epoch']}: {', '.join(shown)}")
-                log.write(line, durable=self._saves(step))
-                checkpoints.check()
-                if finished.state and self._saves(step):
-                    latest = {} if step == last else {"latest": finished.state._asdict()}
-                    checkpoints.save(step, {"parameters": best, **latest})
-                if step == self._stop_at < last:
-                    raise Stopped(f"Stopped, and saved step {step:,}. The same command resumes.")
+                latest = {"latest": now._asdict()} if now and step < last else {}
+                keeper.record(line, {"parameters": best, **latest}, step == last)
                 seconds.append(finished.seconds)
                 left = finish_time(statistics.median(seconds) * (last - step))
                 detail = f"loss {line['loss']:.3f}" + f"  {left}" * (len(seconds) > 2)
@@ -122,20 +108,10 @@ class Tuning:
         """The later of equals, which has had more training."""
         return max(reversed(lines), key=lambda line: line["eval"][self.task.kind.metric])
 
-    def _saves(self, step: int) -> bool:
-        return step % self.run.checkpoint_every == 0 or step in (self.epochs.steps, self._stop_at)
-
-    def _pauses(self, step: int) -> bool:
-        if self._must_stop(step):
-            self._stop_at = step
-        return step in self.epochs.ends or self._saves(step)
-
     def _inputs(self, step: int) -> Inputs:
         by_token = self.task.kind.labels_by_token
         rows = packing.place(self.train, self.epochs.rows(step), self._shape, by_token).batch
-        batch = mesh.place_rows(rows, self.trainer.mesh, self._shape.rows)
-        key = key_of(self.run.seed, "dropout", step) % 2**32
-        return Inputs(batch, np.float32(self._rate(step)), np.uint32(key))
+        return self.trainer.inputs(step, rows, self._rate(step))
 
     def _rate(self, step: int) -> float:
         return learning_rate(self.run.optimizer, step, step, self.epochs.steps)
