@@ -32,7 +32,10 @@ def finetune(job: Job) -> Result:
     encode, suffix, collator = _BY_KIND[task.kind.name]
     tokenizer = transformers.AutoTokenizer.from_pretrained(job.model)
     model = getattr(transformers, f"AutoModelFor{suffix}").from_pretrained(
-        job.model, num_labels=len(task.kind.outputs), attention_probs_dropout_prob=0.0
+        job.model,
+        num_labels=len(task.kind.outputs),
+        attention_probs_dropout_prob=0.0,
+        problem_type="multi_label_classification" if task.kind.name == "ranking" else None,
     )
     (train, _), (dev, decode) = (
         encode(examples, task, tokenizer, job.length) for examples in (task.train, task.dev)
@@ -74,6 +77,9 @@ def _sequences(examples: Sequence[Example], task: Labelled, tokenizer: Any, leng
     texts = map(list, zip(*(example.texts for example in examples), strict=True))
     encoded, names = tokenizer(*texts, truncation=True, max_length=length), task.kind.outputs
     encoded["labels"] = [names.index(e.label) if len(names) > 1 else e.label for e in examples]
+    if task.kind.name == "ranking":
+        best = max(example.label for example in task.train)
+        encoded["labels"] = [[example.label / best] for example in examples]
 
     def decode(logits: np.ndarray) -> list[Prediction]:
         return [{"label": names[row.argmax()], "score": float(row[0])} for row in logits]
@@ -138,6 +144,7 @@ def _features(encoded: Any) -> Features:
 _BY_KIND: dict[str, Any] = {
     "classification": (_sequences, "SequenceClassification", transformers.DataCollatorWithPadding),
     "regression": (_sequences, "SequenceClassification", transformers.DataCollatorWithPadding),
+    "ranking": (_sequences, "SequenceClassification", transformers.DataCollatorWithPadding),
     "tagging": (_words, "TokenClassification", transformers.DataCollatorForTokenClassification),
     "answering": (_questions, "QuestionAnswering", transformers.DataCollatorWithPadding),
 }

@@ -37,24 +37,46 @@ class Recipe:
         return replace(self, name=f"{self.name}, {name}", bindings=self.bindings | bindings)
 
 
-NONE = Recipe("no pre-training", {"LEARNING_RATE": 0.0, "Schedule.tasks": ["token_masking"]}, 0)
-BERT = Recipe("BERT", {"Schedule.tasks": ["token_masking"]})
+# BERT's starting weights and optimizer, whatever the model's file says.
+PLAIN = Recipe(
+    "plain",
+    {
+        "EncoderConfig.primed": False,
+        "EncoderConfig.init_scale": 0.02,
+        "Optimizer.name": "adamw",
+        "LEARNING_RATE": 2e-3,
+    },
+)
+_TOKEN_MASKING = {"Schedule.tasks": ["token_masking"]}
+NONE = Recipe("no pre-training", PLAIN.bindings | _TOKEN_MASKING | {"LEARNING_RATE": 0.0}, 0)
+BERT = Recipe("BERT", PLAIN.bindings | _TOKEN_MASKING)
 TABLE7 = [
-    Recipe(strategy, {"Schedule.strategy": strategy, "Schedule.tasks": _FOUR})
+    Recipe(strategy, PLAIN.bindings | {"Schedule.strategy": strategy, "Schedule.tasks": _FOUR})
     for strategy in ("sequential", "multitask", "continual")
 ]
-HALF = Recipe("default in half the steps", share=0.5)
-_RATES = (5e-4, 1e-3, 4e-3)  # Beside tiny's own.
-_MUON: dict[str, Any] = {"Optimizer.name": "muon"}
+BASELINES = [BERT, *(BERT.but(f"rate {rate:g}", LEARNING_RATE=rate) for rate in (5e-4, 1e-3))]
+_BRIEF_SCORING = {"Run.eval_batches": 2}  # Or seven tasks would spend a fifth of the time on it.
+PLAIN_HALF = Recipe("plain", PLAIN.bindings | _BRIEF_SCORING, share=0.5)
+PRIMED = Recipe(
+    "primed",
+    {
+        "EncoderConfig.primed": True,
+        "EncoderConfig.init_scale": 0.06,
+        "Optimizer.name": "muon",
+        "LEARNING_RATE": 4e-3,
+        **_BRIEF_SCORING,
+    },
+    share=0.5,
+)
 LEVERS = [
-    *(HALF.but(f"rate {rate:g}", LEARNING_RATE=rate) for rate in _RATES),
-    HALF.but("masking alone", **{"Schedule.tasks": _FOUR[:1]}),
-    HALF.but("all tasks at once", **{"Schedule.strategy": "multitask"}),
-    HALF.but("30% masked", **{"KnowledgeMasking.rate": 0.3}),
-    HALF.but("the paper's decay", **{"Optimizer.decay": "paper"}),
-    replace(HALF.but("short rows first"), short_rows=0.5),
-    HALF.but("Muon", **_MUON),
-    HALF.but("Muon, rate 0.004", LEARNING_RATE=4e-3, **_MUON),
+    PRIMED,
+    *(PRIMED.but(f"rate {rate:g}", LEARNING_RATE=rate) for rate in (2e-3, 8e-3)),
+    PRIMED.but("AdamW", **{"Optimizer.name": "adamw"}),
+    PRIMED.but("masking alone", **{"Schedule.tasks": _FOUR[:1]}),
+    PRIMED.but("all tasks at once", **{"Schedule.strategy": "multitask"}),
+    PRIMED.but("30% masked", **{"KnowledgeMasking.rate": 0.3}),
+    PRIMED.but("the paper's decay", **{"Optimizer.decay": "paper"}),
+    replace(PRIMED.but("short rows first"), short_rows=0.5),
 ]
 
 
@@ -181,18 +203,15 @@ def table7(lab: Lab, pool: Any) -> None:
 
 def search(lab: Lab, pool: Any) -> None:
     """The winners on some sets are judged on others."""
-    baselines = [BERT, *(BERT.but(f"rate {rate:g}", LEARNING_RATE=rate) for rate in _RATES)]
-    tried = measure(lab, pool, [*baselines, HALF, *LEVERS], _SEEDS[:1], lab.choose_on)
+    tried = measure(lab, pool, [*BASELINES, PLAIN_HALF, *LEVERS], _SEEDS[:1], lab.choose_on)
     tabulate("Choosing, with one pre-training seed", tried)
     baseline, ours = (
-        max(side, key=lambda r: overall(tried[r.name])) for side in (baselines, LEVERS)
+        max(side, key=lambda r: overall(tried[r.name])) for side in (BASELINES, LEVERS)
     )
-    # What the baseline itself loses with half the steps.
-    halved = replace(baseline.but("in half the steps"), share=0.5)
-    finalists = [baseline, halved, HALF, ours]
+    finalists = list({r.name: r for r in (NONE, baseline, PLAIN_HALF, PRIMED, ours)}.values())
     tabulate("Reporting", measure(lab, pool, finalists, _SEEDS, lab.report_on))
     times = {
-        r.name: {"seconds": [lab.pretrain(r, s)["seconds"] for s in _SEEDS]} for r in finalists
+        r.name: {"seconds": [lab.pretrain(r, s)["seconds"] for s in _SEEDS]} for r in finalists[1:]
     }
     tabulate("Training time, which compares only with one worker", times, with_mean=False)
 

@@ -1,7 +1,17 @@
-"""The labelled sets that the benchmarks use. Each is a folder with a train and a dev file."""
+"""The labelled sets that the benchmarks use. Each is a folder with a train and a dev file.
 
+python -m benchmarks.sets DATA OUT    # Writes the ranking set, which is made from SQuAD.
+"""
+
+import json
+import re
+import sys
+from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from ernie_jax import files
+from ernie_jax.corpus import lines
 
 
 class Set(NamedTuple):
@@ -22,6 +32,29 @@ SETS = {
     "sick-relatedness": Set("sick", "pearson", "score"),
     "wnut17": Set("wnut17", "f1"),
     "squad": Set("squad", "f1"),
+    "squad-sentences": Set("squad-sentences", "mrr"),
     "ocnli": Set("ocnli", "accuracy"),
     "uner_zh": Set("uner_zh", "f1"),
 }
+
+
+def write_sentence_ranking(data: Path, out: Path, questions: int = 2500) -> None:
+    """From SQuAD: which of its paragraph's sentences holds a question's answer."""
+    for split, path in zip(("train", "dev"), SETS["squad"].files(data), strict=True):
+        records = [json.loads(line) for line in lines.read_lines(path, "utf-8")]
+        rows = [
+            {"query": record["question"], "passage": sentence, "label": int(answer in sentence)}
+            for record in records[:: max(1, len(records) // questions)]
+            for answer in [record["answers"][0]["text"]]
+            for sentence in re.split(r"(?<=[a-z]\.) ", record["context"])
+        ]
+        write_rows(out / "squad-sentences" / f"{split}.jsonl", rows)
+
+
+def write_rows(path: Path, rows: Iterable[Any]) -> Path:
+    files.write_text(path, "".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+if __name__ == "__main__":
+    write_sentence_ranking(Path(sys.argv[1]), Path(sys.argv[2]))

@@ -151,7 +151,7 @@ def test_a_roberta_is_tuned_and_exported_as_one(documents, classifier, tmp_path)
     np.testing.assert_allclose(ours, expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("kind", ["classification", "tagging", "answering"])
+@pytest.mark.parametrize("kind", ["classification", "ranking", "tagging", "answering"])
 def test_a_packed_batch_has_transformers_loss_and_gradient(reference, data, tmp_path, kind):
     train, dev, _ = data(kind)
     settings = FAST | {"TRAIN_STEPS": 1, "EncoderConfig.dropout": 0.0, "LEARNING_RATE": 0.0}
@@ -164,6 +164,8 @@ def test_a_packed_batch_has_transformers_loss_and_gradient(reference, data, tmp_
     for window in (windows[number] for row in rows for number in row):
         ids, label = torch.tensor([window.tokens]), torch.tensor([window.label])
         labels = {"labels": label.where(label >= 0, -100)}
+        if kind == "ranking":
+            labels = {"labels": label[None].float()}
         if kind == "answering":
             labels = {"start_positions": label[:, 0], "end_positions": label[:, 1]}
         types = (torch.arange(ids.shape[1]) >= window.first_length).long()[None]

@@ -6,14 +6,18 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ernie_jax import files
-from ernie_jax.corpus.store import MANIFEST, Corpus
+from ernie_jax.corpus.store import MANIFEST, TRAIN, Corpus
 from ernie_jax.errors import UserError
 
 Named = str | Path | Corpus
 # One corpus or several, each perhaps written "CORPUS:WEIGHT"; or weights by corpus.
 Corpora = Named | Sequence[Named] | Mapping[Any, float]
 Blend = dict[Corpus, float]
+
+_SHARDS_COUNTED = 4
 
 
 def blend_of(corpora: Corpora) -> Blend:
@@ -47,3 +51,14 @@ def _split(name: Named) -> tuple[Named, float]:
     if match and not (files.path_of(match[0]) / MANIFEST).exists():
         return match[1], float(match[2])
     return name, 1.0
+
+
+def piece_counts(blend: Blend) -> np.ndarray:
+    """About how often each piece occurs in a million, from a few shards of each corpus."""
+    total = np.zeros(len(next(iter(blend)).vocabulary.pieces))
+    for corpus, share in blend.items():
+        shards = corpus.shards[TRAIN]
+        some = shards[:: -(-len(shards) // _SHARDS_COUNTED)]
+        counts = np.sum([np.bincount(s.open().tokens, minlength=len(total)) for s in some], 0)
+        total += 1e6 * share * counts / counts.sum()
+    return total

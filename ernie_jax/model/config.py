@@ -19,6 +19,7 @@ class EncoderConfig:
     dropout: float = 0.1
     norm_epsilon: float = 1e-5
     init_scale: float = 0.02
+    primed: bool = False  # Whether training from scratch starts from the weights of `priming`.
     # A run raises these three to what its rows and tasks need, and takes `pieces` from its corpus.
     positions: int = 512
     sentence_types: int = 4

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ernie_jax.corpus.blend import Corpora, blend_of
+from ernie_jax.corpus.blend import Corpora, blend_of, piece_counts
 from ernie_jax.errors import UserError
+from ernie_jax.model import priming
 from ernie_jax.train.hardware import Hardware
 from ernie_jax.train.pretraining import Pretrainer
 from ernie_jax.train.step import State
@@ -71,4 +72,11 @@ class Order:
     def fresh_state(self, trainer: Pretrainer) -> State:
         if self.start:
             return self.start.state_for(trainer, list(self.curriculum.tasks), self.extending)
-        return trainer.fresh_state()
+        run = self.curriculum.run
+        if not run.encoder.primed:
+            return trainer.fresh_state()
+        counts = piece_counts(self.curriculum.blend)
+        return trainer.fresh_state(
+            priming.neighbour_attention(run.encoder, run.seed)
+            | priming.frequency_biases(run.encoder, trainer.heads, counts)
+        )

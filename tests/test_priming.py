@@ -1,0 +1,35 @@
+"""The primed start, as transformers sees it in the export of an untrained run."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import ernie_jax
+from tests import texts
+
+
+@pytest.mark.parametrize(("width", "heads"), [(128, 2), (256, 4)])
+def test_a_primed_model_reads_its_neighbours_and_knows_frequencies(
+    corpus, documents, tmp_path, width, heads
+):
+    shape = {"width": width, "heads": heads, "primed": True}
+    bindings = {f"EncoderConfig.{name}": value for name, value in shape.items()}
+    bindings |= {"TRAIN_STEPS": 1, "LEARNING_RATE": 0.0, "Run.eval_batches": 0}
+    bindings |= {"Schedule.tasks": ["knowledge_masking"]}
+    ernie_jax.pretrain(corpus, tmp_path / "run", gin_bindings=texts.BRIEF | bindings, quiet=True)
+    folder = ernie_jax.export(tmp_path / "run", tmp_path / "model")
+    model = transformers.AutoModelForMaskedLM.from_pretrained(folder, attn_implementation="eager")
+    ids = np.random.default_rng(0).integers(5, model.config.vocab_size, (4, 64))
+    with torch.no_grad():
+        (weights,) = model(torch.tensor(ids), output_attentions=True).attentions
+    for head, offset in enumerate((1, -1)):
+        assert weights[:, head].diagonal(offset, 1, 2).mean() > 0.5
+    assert heads == 2 or weights[:, 2].diagonal(1, 1, 2).mean() < 0.05
+
+    counts = Counter(id for d in documents for id in corpus.vocabulary.encode(d.text))
+    seen, times = zip(*counts.most_common(100), strict=True)
+    bias = model.cls.predictions.bias.detach().numpy()[list(seen)]
+    assert np.corrcoef(bias, np.log(times))[0, 1] > 0.9
