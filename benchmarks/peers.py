@@ -120,7 +120,7 @@ def _full_rows(plan: Curriculum, steps: int) -> Iterator[dict[str, np.ndarray]]:
     plan = Curriculum(plan.corpus, replace(plan.run, steps=steps + _WARM_UP))
     for step in range(1, plan.steps + 1):
         batch = plan.batch(step)
-        positions, hidden = batch.targets[MASKING]
+        positions, hidden, _ = batch.targets[MASKING]
         assert positions is not None
         labels = np.full_like(batch.tokens, UNSCORED)
         rows, slots = np.nonzero(hidden != UNSCORED)

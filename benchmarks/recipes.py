@@ -5,17 +5,15 @@ python -m benchmarks.recipes CORPUS DATA --out FOLDER [--only table7 search] [--
 
 import argparse
 import json
-import multiprocessing
-import os
 import shutil
 import statistics
-from collections.abc import Iterable, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import ernie_jax
+from benchmarks.lab import Scores, overall, tabulate, workers_for
 from benchmarks.sets import SETS
 from ernie_jax import files
 
@@ -23,7 +21,6 @@ _FOUR = ["knowledge_masking", "capitalization", "token_document", "sentence_reor
 _SEEDS = (0, 1, 2)
 _EVERY_RUN = ["schedules/default.gin", "runs/without_tensorflow.gin"]
 _FIXED = ("corpus", "data", "size", "steps", "rows", "length")  # For one folder of results.
-Scores = dict[str, list[float]]  # By set, the mean over fine-tunings for each pre-training seed.
 
 
 @dataclass(frozen=True)
@@ -161,26 +158,6 @@ def measure(
     return {r.name: {n: [mean(r.name, n, seed) for seed in seeds] for n in sets} for r in recipes}
 
 
-def overall(scores: Scores) -> list[float]:
-    return [statistics.mean(by_set) for by_set in zip(*scores.values(), strict=True)]
-
-
-def tabulate(title: str, results: dict[str, Scores], with_mean: bool = True) -> None:
-    """Each cell is a mean over pre-training seeds, with their standard deviation."""
-
-    def row(cells: Iterable[str]) -> None:
-        print("|", " | ".join(cells), "|", flush=True)
-
-    def cell(values: Sequence[float]) -> str:
-        spread = f" ± {statistics.stdev(values):.1f}" if len(values) > 1 else ""
-        return f"{statistics.mean(values):.1f}{spread}"
-
-    print(f"\n{title}\n")
-    row(["recipe", *next(iter(results.values())), *["mean"] * with_mean])
-    for name, scores in results.items():
-        row([name, *map(cell, [*scores.values(), *[overall(scores)] * with_mean])])
-
-
 def table7(lab: Lab, pool: Any) -> None:
     sets = (*lab.choose_on, *lab.report_on)
     tabulate("After fine-tuning", measure(lab, pool, [NONE, BERT, *TABLE7], _SEEDS, sets))
@@ -208,7 +185,7 @@ def search(lab: Lab, pool: Any) -> None:
     baseline, ours = (
         max(side, key=lambda r: overall(tried[r.name])) for side in (BASELINES, LEVERS)
     )
-    finalists = list({r.name: r for r in (NONE, baseline, PLAIN_HALF, PRIMED, ours)}.values())
+    finalists = [NONE, baseline, PLAIN_HALF, ours]
     tabulate("Reporting", measure(lab, pool, finalists, _SEEDS, lab.report_on))
     times = {
         r.name: {"seconds": [lab.pretrain(r, s)["seconds"] for s in _SEEDS]} for r in finalists[1:]
@@ -230,12 +207,8 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=1, help="Jobs at a time.")
     options = vars(parser.parse_args())
     only, workers = options.pop("only"), options.pop("workers")
-    lab, sizes = Lab(**options), {name: str(options[name]) for name in _FIXED}
-    if (path := lab.out / "lab.json").exists() and files.read_json(path) != sizes:
-        parser.error(f"{lab.out} holds results for other settings: {files.read_json(path)}")
-    files.write_json(path, sizes)
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The workers share a GPU.
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+    lab = Lab(**options)
+    with workers_for(lab.out, {name: options[name] for name in _FIXED}, workers) as pool:
         for name in only:
             {"table7": table7, "search": search}[name](lab, pool)
 

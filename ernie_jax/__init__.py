@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from ernie_jax.workflows.evaluate import evaluate
     from ernie_jax.workflows.export import export
     from ernie_jax.workflows.finetune import finetune
+    from ernie_jax.workflows.meta_prompt import meta_prompt
     from ernie_jax.workflows.plan import plan
     from ernie_jax.workflows.predict import predict
     from ernie_jax.workflows.prepare import prepare
@@ -29,6 +30,7 @@ __all__ = [
     "evaluate",
     "export",
     "finetune",
+    "meta_prompt",
     "plan",
     "predict",
     "prepare",

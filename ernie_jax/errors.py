@@ -36,6 +36,11 @@ class Outage(Exception):
     """Something outside has failed, and may work again."""
 
 
+def require(holds: bool, message: str) -> None:
+    if not holds:
+        raise UserError(message)
+
+
 def nearest(name: str, choices: Iterable[str]) -> str:
     """A sentence to end a message with, if `name` looks like a slip for one of the choices."""
     folded = {choice.casefold(): choice for choice in choices}

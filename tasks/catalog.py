@@ -10,6 +10,7 @@ from ernie_jax.tasks.structure_aware.sentence_distance import SentenceDistance
 from ernie_jax.tasks.structure_aware.sentence_reordering import SentenceReordering
 from ernie_jax.tasks.word_aware.capitalization import Capitalization
 from ernie_jax.tasks.word_aware.knowledge_masking import KnowledgeMasking, TokenMasking
+from ernie_jax.tasks.word_aware.replaced_token import ReplacedToken
 from ernie_jax.tasks.word_aware.token_document import TokenDocument
 
 SEVEN: tuple[type[Objective], ...] = (
@@ -21,7 +22,7 @@ SEVEN: tuple[type[Objective], ...] = (
     DiscourseRelation,
     IrRelevance,
 )
-BUILT_IN: tuple[type[Objective], ...] = (*SEVEN, TokenMasking)
+BUILT_IN: tuple[type[Objective], ...] = (*SEVEN, TokenMasking, ReplacedToken)
 
 
 def objectives_by_name(objectives: Iterable[Objective] = ()) -> dict[str, Objective]:

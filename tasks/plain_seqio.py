@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -187,7 +187,7 @@ class PlainStream:
         used = 0 * limits
         with _naming_failure(self._task):
             examples = _examples(self._task, length, self._split, seed, epochs)
-            convert = FeatureConverter(self._vocabulary, head.level)
+            convert = FeatureConverter(self._vocabulary, cast(Level, head.level))
             for example in convert(
                 examples, {"inputs": length, "targets": length}
             ).as_numpy_iterator():

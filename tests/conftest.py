@@ -56,3 +56,13 @@ def reference(corpus, tmp_path_factory):
     run, bindings = tmp_path_factory.mktemp("reference"), texts.BRIEF | {"PROFILE_STEPS": (4, 5)}
     ernie_jax.pretrain(corpus, run, gin_bindings=bindings, quiet=True)
     return run
+
+
+@pytest.fixture(scope="session")
+def detecting(corpus, tmp_path_factory):
+    """A brief run of replaced-token detection."""
+    run, bindings = tmp_path_factory.mktemp("detecting"), dict(texts.BRIEF)
+    bindings |= {"Schedule.tasks": ["replaced_token"], "TRAIN_STEPS": 100, "LEARNING_RATE": 0.003}
+    bindings |= {"EncoderConfig.init_scale": 0.2, "CHECKPOINT_EVERY": 100}
+    ernie_jax.pretrain(corpus, run, gin_bindings=bindings, quiet=True)
+    return run

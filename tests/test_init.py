@@ -49,6 +49,7 @@ def make_model(kind, folder, documents):
         tokenizer.train_from_iterator(text, 400, show_progress=False)
     tokenizer.save_model(str(folder))
     own = {"roberta": {"type_vocab_size": 1}, "ernie": {"use_task_id": True, "hidden_act": "relu"}}
+    own["electra"] = {"embedding_size": 16}
     config = transformers.AutoConfig.for_model(
         kind,
         vocab_size=tokenizer.get_vocab_size(),
@@ -57,7 +58,8 @@ def make_model(kind, folder, documents):
         **own.get(kind, {}),
     )
     torch.manual_seed(0)
-    model = transformers.AutoModelForMaskedLM.from_config(config).eval()
+    head = "PreTraining" if kind == "electra" else "MaskedLM"
+    model = getattr(transformers, f"AutoModelFor{head}").from_config(config).eval()
     for weight in model.parameters():
         torch.nn.init.normal_(weight, std=0.5)
     model.save_pretrained(folder)

@@ -1,13 +1,44 @@
 """Which rows each step of fine-tuning trains on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from ernie_jax.adapt import packing
 from ernie_jax.adapt.packing import Rows, Shape
+from ernie_jax.adapt.windows import Window
 from ernie_jax.corpus.hashing import key_of, permutation
+from ernie_jax.data.schema import Batch
 
 # Without a budget: three passes, or as many more as a small set needs for enough updates.
-_USUAL_EPOCHS, _MOST_EPOCHS, _FEWEST_STEPS = 3, 30, 500
+USUAL_EPOCHS, _MOST_EPOCHS, _FEWEST_STEPS = 3, 30, 500
+
+
+class Budget(NamedTuple):
+    batch_size: int
+    seed: int
+    epochs: int | None
+    steps: int | None
+    platform: str
+    unit: int  # A batch's rows must be a multiple of this.
+
+    def rounded(self, rows: int) -> int:
+        return -(-rows // self.unit) * self.unit
+
+
+class Plan(NamedTuple):
+    ends: Sequence[int]  # The last step of each epoch.
+    rows: int
+    length: int
+    batch: Callable[[int], Any]  # By step.
+    unfit_until: int = 0  # An epoch that ends by this step is neither scored nor kept.
+
+    @property
+    def steps(self) -> int:
+        return self.ends[-1]
+
+    @property
+    def scored(self) -> list[int]:
+        return [end for end in self.ends if end > self.unfit_until]
 
 
 class Epochs:
@@ -36,6 +67,19 @@ class Epochs:
             self.ends.append(min(len(self._steps), steps or len(self._steps)))
         self.shape = Shape(size, length, max(map(packing.slots_for, self._steps)))
 
+    @classmethod
+    def of(cls, windows: Sequence[Window], budget: Budget) -> "Epochs":
+        lengths = [len(window.tokens) for window in windows]
+        return cls(lengths, packing.row_length(lengths, budget.platform), *budget[:4])
+
+    def plan(self, windows: Sequence[Window], budget: Budget, by_token: bool) -> Plan:
+        shape = self.shape._replace(rows=budget.rounded(self.shape.rows))
+
+        def batch(step: int) -> Batch:
+            return packing.place(windows, self.rows(step), shape, by_token).batch
+
+        return Plan(self.ends, shape.rows, shape.length, batch)
+
     @property
     def steps(self) -> int:
         return self.ends[-1]
@@ -47,4 +91,4 @@ class Epochs:
         done = len(self.ends)
         if steps or epochs:
             return len(self._steps) >= steps if steps else done == epochs
-        return done >= _MOST_EPOCHS or (done >= _USUAL_EPOCHS and self.steps >= _FEWEST_STEPS)
+        return done >= _MOST_EPOCHS or (done >= USUAL_EPOCHS and self.steps >= _FEWEST_STEPS)

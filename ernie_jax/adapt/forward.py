@@ -1,58 +1,34 @@
-"""What the model computes from packed windows: a head's logits, a loss, or pooled states."""
-
-from collections.abc import Sequence
+"""What the model computes from packed windows: a new head's logits, or pooled states."""
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from ernie_jax.adapt.kinds import Kind
 from ernie_jax.adapt.packing import HEAD
-from ernie_jax.data.schema import UNSCORED, Batch, Head
+from ernie_jax.data.schema import Batch
 from ernie_jax.model.backend import Backend
 from ernie_jax.model.dropout import Noise, dropout
 from ernie_jax.model.heads import Model
-from ernie_jax.model.parameters import Blueprint, Parameters
-from ernie_jax.train.step import Goal, Scalars
+
+
+def noise_for(batch: Batch, key: Array | None, length: int | None = None) -> Noise | None:
+    return None if key is None else Noise.for_rows(key, batch.row, length or batch.tokens.shape[1])
 
 
 def logits(
     model: Model, batch: Batch, backend: Backend, key: Array | None = None
 ) -> Float[Array, "rows slots_or_length classes"]:
     """With dropout if there is a key. The head works in float32, which a regression needs."""
-
-    def noise(length: int) -> Noise | None:
-        return None if key is None else Noise.for_rows(key, batch.row, length)
-
     config, by_window = model.encoder.config, model.specs[0].level == "sentence"
     only = batch.targets[HEAD].positions if by_window else None
-    states = model.encode(batch, backend, noise(batch.tokens.shape[1]), only).astype(jnp.float32)
+    states = model.encode(batch, backend, noise_for(batch, key), only).astype(jnp.float32)
     with jax.default_matmul_precision("highest"):
         states = model.pool(states) if by_window else states
-        last = noise(states.shape[1])
+        last = noise_for(batch, key, states.shape[1])
         found: Array = model.heads[HEAD](
             dropout(states, last and last.at(config.layers), config.dropout)
         )
     return found
-
-
-def goal_of(
-    kind: Kind, blueprint: Blueprint[Model], heads: Sequence[Head], backend: Backend
-) -> Goal:
-    def count(batch: Batch) -> Scalars:
-        targets = batch.segments.max(1).sum()
-        if kind.labels_by_token:
-            targets = (batch.targets[HEAD].labels != UNSCORED).sum()
-        return {f"heads.{HEAD}": targets, "pooler": targets * (kind.level == "sentence")}
-
-    def loss(
-        parameters: Parameters, frozen: None, batch: Batch, totals: Scalars, key: Array
-    ) -> tuple[Array, Scalars]:
-        summed = kind.loss(logits(blueprint.bind(parameters), batch, backend, key), batch)
-        mean = summed / jnp.maximum(1, totals[f"heads.{HEAD}"])
-        return mean, {"tokens": (batch.segments > 0).sum()}
-
-    return Goal(count, loss)
 
 
 def first_states(model: Model, batch: Batch, backend: Backend) -> Float[Array, "rows slots width"]:

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import cache
-from typing import Any
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -28,31 +28,33 @@ _TOKENS = {"cpu": 1024, "gpu": 32768, "tpu": 32768}
 _BATCHES_AHEAD = 4
 
 
+class Engine(NamedTuple):
+    """A model without its weights, and where it runs."""
+
+    blueprint: Blueprint[Model]
+    run: Run
+    hardware: Hardware
+    mesh: meshes.AnyMesh
+
+    def compile(self, compute: Callable[[Model, Any, Backend], Any], length: int) -> Any:
+        """To a function of the weights and a batch, whose rows are `length` long."""
+        _, backend = backend_for(replace(self.run, seq_len=length), self.hardware, self.mesh)
+
+        def of_rows(parameters: Parameters, batch: Any) -> Any:
+            return compute(self.blueprint.bind(parameters), batch, backend)
+
+        of_all = meshes.mapped_over_rows(of_rows, self.mesh)
+        return jax.jit(of_all, compiler_options=self.hardware.compiler_options)
+
+
 class Inference:
     def __init__(
-        self,
-        compute: Callable[[Model, Batch, Backend], Array],
-        by_token: bool,
-        blueprint: Blueprint[Model],
-        run: Run,
-        hardware: Hardware,
-        mesh: meshes.AnyMesh,
+        self, compute: Callable[[Model, Batch, Backend], Array], by_token: bool, engine: Engine
     ) -> None:
         """`compute` gives a vector for each window of a row, or else `by_token`."""
-        self._by_token, self._platform, self._mesh = by_token, hardware.platform, mesh
+        self._by_token, self._platform, self._mesh = by_token, engine.hardware.platform, engine.mesh
         self._shapes: list[Shape] = []
-
-        @cache
-        def compiled(length: int) -> Callable[[Parameters, Batch], Array]:
-            _, backend = backend_for(replace(run, seq_len=length), hardware, mesh)
-
-            def of_rows(parameters: Parameters, batch: Batch) -> Array:
-                return compute(blueprint.bind(parameters), batch, backend)
-
-            of_all = meshes.mapped_over_rows(of_rows, mesh)
-            return jax.jit(of_all, compiler_options=hardware.compiler_options)
-
-        self._compiled = compiled
+        self._compiled = cache(partial(engine.compile, compute))
 
     def __call__(self, parameters: Parameters, windows: Sequence[Window]) -> Any:
         """An array with a row for each window, or by token a list with an array for each."""

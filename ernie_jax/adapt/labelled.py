@@ -11,6 +11,7 @@ import xxhash
 from ernie_jax.adapt import kinds
 from ernie_jax.adapt.kinds.kind import Example, Kind
 from ernie_jax.adapt.table import Fields, Row, Table
+from ernie_jax.corpus.hashing import key_of, permutation
 from ernie_jax.corpus.lines import is_blank
 from ernie_jax.errors import UserError
 
@@ -54,14 +55,28 @@ class Labelled:
         """What a tuned model keeps of its task."""
         checksum = xxhash.xxh3_64()
         for examples in (self.train, self.dev):
-            checksum.update(orjson.dumps([(e.texts, e.label) for e in examples], default=list))
+            checksum.update(
+                orjson.dumps([(e.texts, e.label, e.task) for e in examples], default=list)
+            )
         return {
             "kind": self.kind.name,
+            "method": self.kind.method,
             "settings": asdict(self.kind),
             "outputs": self.kind.outputs,
             "texts": self.fields.texts,
             "data": checksum.hexdigest(),
         }
+
+
+def draw_shots(examples: Sequence[Example], count: int, seed: int) -> list[Example]:
+    """`count` of each label. A larger count adds to a smaller one's."""
+    by_label: dict[str, list[int]] = {}
+    for number in permutation(key_of(seed, "shots"), len(examples)).tolist():
+        by_label.setdefault(examples[number].label, []).append(number)
+    for label, numbers in by_label.items():
+        if len(numbers) < count:
+            raise UserError(f"--shots is {count}, but {label!r} has {len(numbers)} example(s).")
+    return [examples[n] for n in sorted(n for some in by_label.values() for n in some[:count])]
 
 
 def _rows(table: Table, fields: Fields) -> tuple[list[Row], int]:

@@ -108,6 +108,22 @@ def answers(truth: Sequence[Sequence[str]], guesses: Sequence[str]) -> Scores:
     return {"exact_match": exact / len(truth), "f1": overlap / len(truth)}
 
 
+def answer_sets(
+    truth: Sequence[Sequence[Sequence[str]]], guesses: Sequence[Sequence[str]]
+) -> Scores:
+    """As in Quoref: each guess is paired with at most one answer, in any of its forms."""
+    from scipy.optimize import linear_sum_assignment
+
+    totals = dict.fromkeys(("exact_match", "f1"), 0.0)
+    for wanted, guessed in zip(truth, guesses, strict=True):
+        pairs = [[answers([forms], [g]) for g in guessed or [""]] for forms in wanted or [[]]]
+        for name in totals:
+            table = np.array([[pair[name] for pair in row] for row in pairs])
+            share = table[linear_sum_assignment(table, maximize=True)].sum() / max(table.shape)
+            totals[name] += float(share if name == "f1" else share == 1)
+    return {name: total / len(truth) for name, total in totals.items()}
+
+
 def _units(answer: str) -> list[str]:
     return _UNITS.findall(_ARTICLES.sub(" ", _PUNCTUATION.sub("", answer.lower())))
 

@@ -66,6 +66,10 @@ def slots_for(rows: Rows) -> int:
 
 def place(windows: Sequence[Window], rows: Rows, shape: Shape, by_token: bool = False) -> Placed:
     """Labels come one a window, or one a token. The rows that `shape` has beyond are empty."""
+    if not rows:
+        some = place(windows, [[0]], shape, by_token)
+        some.batch.segments[:], some.batch.targets[HEAD].labels[:] = 0, UNSCORED
+        return Placed(some.batch, [], some.slots[:0], some.positions[:0])
     numbers = list(itertools.chain.from_iterable(rows))
     chosen, counts = [windows[n] for n in numbers], np.array([len(row) for row in rows])
     lengths = np.array([len(window.tokens) for window in chosen])
@@ -90,7 +94,7 @@ def place(windows: Sequence[Window], rows: Rows, shape: Shape, by_token: bool = 
     tokens, positions, sentence_ids, segments = (spread(x, at, shape.length) for x in by_position)
     labels = [window.label for window in chosen]
     targets = Targets(
-        spread(starts, slots, shape.slots),
+        spread(starts + [window.reads for window in chosen], slots, shape.slots),
         spread(np.concatenate(labels), at, shape.length, UNSCORED)
         if by_token
         else spread(np.array(labels), slots, shape.slots, UNSCORED),

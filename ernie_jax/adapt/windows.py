@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ernie_jax.corpus.vocabulary import Vocabulary
+from ernie_jax.errors import UserError
 
 # Text past this many characters a piece would be cut off anyway, and is not tokenized.
 _LONGEST_PIECE = 100
 _TEXTS_A_CALL = 1024
+_LEAST_TEXT = 8
 
 
 class Window(NamedTuple):
@@ -22,6 +24,8 @@ class Window(NamedTuple):
     label: Any = 0
     # For the pieces before the last [SEP], where each starts and ends in its text.
     offsets: Any = None
+    reads: int = 0  # The position at which a head reads the window.
+    task: int = 0  # Its example's.
 
 
 class Pieces(NamedTuple):
@@ -33,6 +37,15 @@ class Pieces(NamedTuple):
 class Cutter:
     vocabulary: Vocabulary
     length: int
+
+    def leaving(self, tokens: int, what: str) -> "Cutter":
+        """One whose windows leave room for more tokens."""
+        if self.length - tokens < _LEAST_TEXT:
+            raise UserError(
+                f"SEQ_LEN = {self.length} leaves no room for text beside {what}, "
+                f"of {tokens:,} tokens."
+            )
+        return Cutter(self.vocabulary, self.length - tokens)
 
     def window(self, example: int, parts: Sequence[list[int]], **more: Any) -> Window:
         special = self.vocabulary.special

@@ -167,7 +167,7 @@ def export(
     step: Annotated[int | None, Option(help="The checkpoint; by default the newest.")] = None,
     format: Annotated[
         str | None,
-        Option(metavar="ernie|bert|roberta", help="By default that of --init, else ernie."),
+        Option(metavar="ernie|bert|roberta|electra", help="By default the one that suits the run."),
     ] = None,
     gin_file: Annotated[list[str] | None, Option("--gin_file", hidden=True)] = None,
     gin: Annotated[list[str] | None, Option("--gin", hidden=True)] = None,

@@ -1,4 +1,4 @@
-"""The flags of `finetune`, `predict` and `embed`."""
+"""The flags of `finetune`, `meta-prompt`, `predict` and `embed`."""
 
 import json
 from typing import Annotated
@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 import ernie_jax
 from ernie_jax.cli.options import Bindings, Encoding, GinFiles, Model
+from ernie_jax.errors import UserError, require
 
 app = typer.Typer()
 
@@ -15,6 +16,27 @@ Texts = Annotated[str, Argument(help="A table, or plain text with one text a lin
 TextFields = Annotated[
     list[str] | None, Option(help="The column that holds the text; twice for a pair.")
 ]
+LabelField = Annotated[str | None, Option(help="The column that holds the label.")]
+Names = Annotated[
+    list[str] | None,
+    Option("--name", metavar="LABEL=WORDS", help="What to call a label; by default, itself."),
+]
+Out = Annotated[str, Option(help="The folder to make or resume.")]
+
+
+def _by_label(flag: str, given: list[str] | None) -> dict[str, str]:
+    for one in given or ():
+        require("=" in one, f"{flag} takes LABEL=VALUE; got {one!r}.")
+    return dict(one.rsplit("=", 1) for one in given or ())
+
+
+def _thresholds(given: list[str] | None) -> float | dict[str, float] | None:
+    try:
+        if given and len(given) == 1 and "=" not in given[0]:
+            return float(given[0])
+        return {k: float(v) for k, v in _by_label("--threshold", given).items()} or None
+    except ValueError:
+        raise UserError(f"--threshold takes a number, or LABEL=NUMBER; got {given}.") from None
 
 
 @app.command()
@@ -22,8 +44,15 @@ def finetune(
     model: Model,
     train: Annotated[str, Option(metavar="FILE", help="Labelled examples to learn from.")],
     dev: Annotated[str, Option(metavar="FILE", help="Those that choose the best epoch.")],
-    out: Annotated[str, Option(help="The folder to make or resume.")],
+    out: Out,
+    method: Annotated[
+        str | None, Option(metavar="head|dpt|prompt", help="By default a new head.")
+    ] = None,
     epochs: Annotated[int | None, Option(help="By default 3, or more for a small set.")] = None,
+    shots: Annotated[int | None, Option(help="Train on so many examples of each label.")] = None,
+    name: Names = None,
+    cue: Annotated[str | None, Option(help="For dpt: the word before the names.")] = None,
+    prompt: Annotated[str | None, Option(help="For prompt: one to start from.")] = None,
     kind: Annotated[
         str | None,
         Option(
@@ -32,7 +61,7 @@ def finetune(
         ),
     ] = None,
     text_field: TextFields = None,
-    label_field: Annotated[str | None, Option(help="The column that holds the label.")] = None,
+    label_field: LabelField = None,
     encoding: Encoding = "utf-8",
     gin_file: GinFiles = None,
     gin: Bindings = None,
@@ -46,7 +75,12 @@ def finetune(
         train,
         dev,
         out,
+        method=method,
         epochs=epochs,
+        shots=shots,
+        names=_by_label("--name", name),
+        cue=cue,
+        prompt=prompt,
         kind=kind,
         text_field=text_field or (),
         label_field=label_field,
@@ -57,9 +91,55 @@ def finetune(
 
 
 @app.command()
+def meta_prompt(
+    model: Model,
+    pool: Annotated[str, Option(metavar="FILE", help="Labelled texts; raw with --labeller.")],
+    out: Out,
+    method: Annotated[str, Option(metavar="maml|first-order|ppt", help="How to learn.")] = "maml",
+    clustering: Annotated[
+        str, Option(metavar="kmeans|lda|random|label", help="How to split the pool into tasks.")
+    ] = "kmeans",
+    tasks: Annotated[int, Option(help="How many.")] = 10,
+    embedder: Annotated[str | None, Option(help="The model for k-means; by default MODEL.")] = None,
+    labeller: Annotated[str | None, Option(help="A tuned classifier to label the pool.")] = None,
+    threshold: Annotated[
+        list[str] | None,
+        Option(metavar="[LABEL=]X", help="The labeller's least confidence; by default 0.5."),
+    ] = None,
+    name: Names = None,
+    epochs: Annotated[int | None, Option(help="By default 3.")] = None,
+    text_field: TextFields = None,
+    label_field: LabelField = None,
+    encoding: Encoding = "utf-8",
+    gin_file: GinFiles = None,
+    gin: Bindings = None,
+) -> None:
+    """Pre-train a soft prompt, for finetune --method prompt to start from."""
+    ernie_jax.meta_prompt(
+        model,
+        pool,
+        out,
+        method=method,
+        clustering=clustering,
+        tasks=tasks,
+        embedder=embedder,
+        labeller=labeller,
+        thresholds=_thresholds(threshold),
+        names=_by_label("--name", name),
+        epochs=epochs,
+        text_field=text_field or (),
+        label_field=label_field,
+        encoding=encoding,
+        gin_files=gin_file or (),
+        gin_bindings=gin or (),
+    )
+
+
+@app.command()
 def predict(
-    tuned: Annotated[str, Argument(help="A folder made by finetune.")],
+    tuned: Annotated[str, Argument(help="A folder made by finetune, or a prompt's file.")],
     file: Texts,
+    model: Annotated[str | None, Option(help="Where a prompt's model is, if it moved.")] = None,
     text_field: TextFields = None,
     all_scores: Annotated[bool, Option("--all-scores", help="Give every label's chance.")] = False,
     encoding: Encoding = "utf-8",
@@ -69,8 +149,8 @@ def predict(
     """Print a tuned model's answer for each row, as JSON Lines."""
     from ernie_jax.workflows.predict import predict_in_parts
 
-    settings = gin_file or (), gin or ()
-    for part in predict_in_parts(tuned, file, text_field or (), encoding, all_scores, settings):
+    how = model, text_field or (), encoding, all_scores, (gin_file or (), gin or ())
+    for part in predict_in_parts(tuned, file, *how):
         print("\n".join(json.dumps(one, ensure_ascii=False, default=str) for one in part))
 
 

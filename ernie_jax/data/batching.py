@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ernie_jax.corpus.hashing import Indices, kernel
-from ernie_jax.data.block import Ints
+from ernie_jax.corpus.hashing import Indices, fraction, kernel, key_of, mix
+from ernie_jax.data.block import Block, Ints
 from ernie_jax.data.schema import UNSCORED, Batch, Head, Targets
 from ernie_jax.data.stream import Rows
 from ernie_jax.errors import UserError
@@ -26,8 +26,10 @@ def to_batch(rows: Rows, heads: Sequence[Head], task_id: int, places: Indices) -
                 f"{head.name} gave labels from {labels.min()} to {labels.max()}; its classes are "
                 f"0 to {head.classes - 1}, and {UNSCORED} is unscored."
             )
-        if head.level == "vocabulary":
-            targets[head.name] = Targets(*_scored_only(labels, head.slots(length)))
+        if head.predicts_pieces:
+            at, labels = _scored_only(labels, head.slots(length))
+            draws = _draws(block, at) if head.level == "replaced" else None
+            targets[head.name] = Targets(at, labels, draws)
         else:
             targets[head.name] = Targets(block.starts if head.level == "sentence" else None, labels)
     return Batch(
@@ -54,6 +56,13 @@ def join(batches: Sequence[Batch]) -> Batch:
         for name in batches[0].targets
     }
     return Batch._make([*map(joined, *(batch[:-1] for batch in batches)), targets])
+
+
+def _draws(block: Block, at: Ints) -> np.ndarray:
+    """Keyed by the example and the place in it, so that packing does not change them."""
+    slots, places = (np.take_along_axis(x, at, 1) for x in (block.segments - 1, block.positions))
+    keys = mix(np.take_along_axis(block.keys, slots, 1), np.array([key_of("draws")], np.uint64))
+    return np.asarray(fraction(mix(keys, places.astype(np.uint64))), np.float32)
 
 
 @kernel

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 Level = Literal["vocabulary", "token", "sentence"]
 
@@ -17,14 +17,24 @@ class Head:
     """An output layer.
 
     A `vocabulary` head predicts the piece at a few positions, a `token` head a class at every
-    position, and a `sentence` head one class for each example.
+    position, and a `sentence` head one class for each example. A `replaced` head has a generator
+    predict pieces as a vocabulary head does, then judges every position of the filled-in text.
     """
 
     name: str
-    level: Level
+    level: Level | Literal["replaced"]
     classes: int
     weight: float = 1.0
     share: float = 1.0  # The most of a row's positions that a vocabulary head scores.
+
+    @property
+    def predicts_pieces(self) -> bool:
+        return self.level in ("vocabulary", "replaced")
+
+    @property
+    def piece_bias(self) -> str:
+        """The name of the weight with an entry for each piece, if it predicts them."""
+        return f"heads.{self.name}{'.generator.pieces' * (self.level == 'replaced')}.bias"
 
     def slots(self, row_length: int) -> int:
         """The labels that a row has room for."""
@@ -41,6 +51,7 @@ def example_slots(row_length: int) -> int:
 class Targets(NamedTuple):
     positions: Int[Any, "rows slots"] | None  # None when every position has a slot.
     labels: Int[Any, "rows slots"]
+    draws: Float[Any, "rows slots"] | None = None  # From 0 to 1, for a head that samples.
 
 
 class Batch(NamedTuple):

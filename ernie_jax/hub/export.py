@@ -1,7 +1,7 @@
-"""Writing a model as transformers' ERNIE, or as the exactly equal BERT or RoBERTa."""
+"""Writing a model as transformers' ERNIE, or as the exactly equal BERT, RoBERTa or ELECTRA."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from ernie_jax.data.schema import Head
 from ernie_jax.model.config import EncoderConfig
 
 VERSION = 1
-FORMATS = ("ernie", "bert", "roberta")
+FORMATS = ("ernie", "bert", "roberta", "electra")
 CONFIG, WEIGHTS, HEADS = "config.json", "model.safetensors", "heads.safetensors"
 
 Weights = dict[str, np.ndarray]
@@ -68,6 +68,27 @@ class Trained:
         return max(names, key=own.__contains__, default=None)
 
     @property
+    def detecting_head(self) -> str | None:
+        return next((head.name for head in self.heads if head.level == "replaced"), None)
+
+    def detecting(self) -> "Trained":
+        """With the task that brought the detecting head as its default."""
+        own = (id for id, task in enumerate(self.tasks) if self.detecting_head in task.split("+"))
+        return replace(self, default_task=next(own, self.default_task))
+
+    def objection(self, format: str) -> str | None:
+        """Why transformers' classes of that format cannot compute this model, if they cannot."""
+        encoder = self.encoder
+        if format == "roberta" and encoder.activation != "gelu":
+            return "it needs the exact GELU"
+        if format != "electra" and encoder.table_width != encoder.width:
+            return "its embeddings are as wide as its layers"
+        pools = bool(self.tuning) and self.heads[0].level == "sentence"
+        if pools and (format == "electra") != (encoder.pooler == "gelu"):
+            return f"its classifier does not pool with {encoder.pooler}"
+        return None
+
+    @property
     def task_order(self) -> list[int]:
         """Pipelines pass no task id, so the default task changes places with task 0."""
         order = list(range(self.encoder.task_types))
@@ -75,14 +96,23 @@ class Trained:
         return order
 
 
-def names(config: EncoderConfig, masking_head: str | None, format: str) -> dict[str, str]:
+def names(
+    config: EncoderConfig, masking_head: str | None, detecting_head: str | None, format: str
+) -> dict[str, str]:
     """transformers' name for each of our weights that it has a place for."""
-    modules = {"encoder.norm": f"{format}.embeddings.LayerNorm", "pooler": f"{format}.pooler.dense"}
+    modules = {"encoder.norm": f"{format}.embeddings.LayerNorm"}
+    if format != "electra":
+        modules["pooler"] = f"{format}.pooler.dense"
+    elif detecting_head:
+        modules[f"heads.{detecting_head}.dense"] = "discriminator_predictions.dense"
+        modules[f"heads.{detecting_head}.verdict"] = "discriminator_predictions.dense_prediction"
+    if config.table_width != config.width:
+        modules["encoder.project"] = f"{format}.embeddings_project"
     for n in range(config.layers):
         for ours, theirs in _LAYER.items():
             modules[f"encoder.layers.{n}.{ours}"] = f"{format}.encoder.layer.{n}.{theirs}"
     table = {f"encoder.{ours}": f"{format}.embeddings.{t}.weight" for ours, t in _TABLES.items()}
-    if masking_head:
+    if masking_head and format != "electra":
         dense, norm, bias = _ROBERTA_HEAD if format == "roberta" else _BERT_HEAD
         modules |= {f"heads.{masking_head}.dense": dense, f"heads.{masking_head}.norm": norm}
         table[f"heads.{masking_head}.bias"] = bias
@@ -92,7 +122,7 @@ def names(config: EncoderConfig, masking_head: str | None, format: str) -> dict[
 def write(model: Trained, folder: Path, format: str) -> None:
     weights = dict(model.parameters)
     weights["encoder.tasks"] = weights["encoder.tasks"][model.task_order]
-    padded = [f"heads.{head.name}.bias" for head in model.heads if head.level == "vocabulary"]
+    padded = [head.piece_bias for head in model.heads if head.predicts_pieces]
     for name in ("encoder.tokens", *padded):
         weights[name] = weights[name][: model.encoder.pieces]
     skipped = _skipped_positions(model, format)
@@ -103,7 +133,7 @@ def write(model: Trained, folder: Path, format: str) -> None:
         weights["encoder.sentences"] = weights["encoder.sentences"] + default
         weights["encoder.tasks"] = weights["encoder.tasks"] - default
     weights = {name: w.T if name.endswith(".kernel") else w for name, w in weights.items()}
-    theirs = names(model.encoder, model.masking_head, format)
+    theirs = names(model.encoder, model.masking_head, model.detecting_head, format)
     if model.tuning:
         theirs = _tuned_names(theirs, model, format)
     if format != "ernie":
@@ -119,10 +149,10 @@ def _tuned_names(table: Mapping[str, str], model: Trained, format: str) -> dict[
     (head,), table = model.heads, dict(table)
     modules = {f"heads.{head.name}": "classifier"}
     if head.level == "token":
-        del table["pooler.kernel"], table["pooler.bias"]
+        table = {ours: theirs for ours, theirs in table.items() if not ours.startswith("pooler.")}
         if model.tuning["kind"] == "answering":
             modules = {f"heads.{head.name}": "qa_outputs"}
-    elif format == "roberta":
+    elif format in ("roberta", "electra"):
         modules = {"pooler": "classifier.dense", f"heads.{head.name}": "classifier.out_proj"}
     return table | _weights_of(modules)
 
@@ -166,13 +196,18 @@ def transformers_config(encoder: EncoderConfig, format: str) -> dict[str, Any]:
     }
     if format == "ernie":
         config |= {"use_task_id": True, "task_type_vocab_size": encoder.task_types}
+    if format == "electra":
+        config["embedding_size"] = encoder.table_width
     return config
 
 
 def _config(model: Trained, format: str) -> dict[str, Any]:
     tasks = [model.tasks[id] for id in model.task_order[: len(model.tasks)]]
+    head = model.masking_head and "ForMaskedLM"
+    if format == "electra":
+        head = model.detecting_head and "ForPreTraining"
     return transformers_config(model.encoder, format) | {
-        "architectures": [format.title() + ("ForMaskedLM" if model.masking_head else "Model")],
+        "architectures": [format.title() + (head or "Model")],
         "max_position_embeddings": model.encoder.positions + _skipped_positions(model, format),
         "pad_token_id": model.vocabulary.special["pad"],
         "ernie_jax": {
@@ -180,6 +215,7 @@ def _config(model: Trained, format: str) -> dict[str, Any]:
             "tasks": tasks,
             "objectives": model.objectives,
             "masking_head": model.masking_head,
+            "pooler": model.encoder.pooler,
             "heads": {head.name: head.level for head in model.heads},
         },
         **(_tuned_config(model.tuning, format) if model.tuning else {}),

@@ -1,4 +1,4 @@
-"""Reading transformers' BERT, ERNIE and RoBERTa, and our own exports."""
+"""Reading transformers' BERT, ERNIE, RoBERTa and ELECTRA, and our own exports."""
 
 import io
 import re
@@ -18,7 +18,7 @@ from ernie_jax.hub.export import Trained, Weights
 from ernie_jax.model.config import ACTIVATIONS, EncoderConfig
 from ernie_jax.model_files import ModelFiles
 
-MASKING = "knowledge_masking"
+MASKING, DETECTING = "knowledge_masking", "replaced_token"
 _FORMATS = {
     **{name: name for name in export.FORMATS},
     "xlm-roberta": "roberta",
@@ -44,12 +44,13 @@ def load(model: ModelFiles) -> Trained:
         raise UserError(f"The {export.CONFIG} of {model.name} is incomplete: {error}") from None
     tasks, levels = ours.get("tasks", []), ours.get("heads", {})
     masking = ours.get("masking_head") or MASKING
+    detecting = next((name for name in levels if levels[name] == "replaced"), DETECTING)
 
     theirs = _modern_names(_read_weights(model), format)
-    names = export.names(encoder, masking, format)
+    names = export.names(encoder, masking, detecting, format)
     weights = {our: theirs[their] for our, their in names.items() if their in theirs}
     if not config.get("use_task_id"):
-        weights["encoder.tasks"] = np.zeros((1, encoder.width), np.float32)
+        weights["encoder.tasks"] = np.zeros((1, encoder.table_width), np.float32)
     for our in names.keys() - weights.keys():
         if our.startswith("encoder."):
             raise UserError(f"{model.name} has no weight {names[our]}.")
@@ -65,6 +66,8 @@ def load(model: ModelFiles) -> Trained:
         for name, level in ({masking: "vocabulary"} | levels).items()
         if f"heads.{name}.bias" in weights
     ]
+    if f"heads.{detecting}.verdict.bias" in weights:
+        heads.append(Head(detecting, "replaced", encoder.pieces))
     return Trained(
         encoder, heads, weights, vocabulary, tasks or [""], 0, format, ours.get("objectives", {})
     )
@@ -99,6 +102,7 @@ def _format(config: dict[str, Any], name: str) -> str:
 
 def _encoder(config: dict[str, Any], pieces: int, skipped_positions: int) -> EncoderConfig:
     activation = config.get("hidden_act", "gelu")
+    is_electra = config.get("model_type") == "electra"
     return EncoderConfig(
         layers=config["num_hidden_layers"],
         width=config["hidden_size"],
@@ -108,6 +112,8 @@ def _encoder(config: dict[str, Any], pieces: int, skipped_positions: int) -> Enc
         dropout=config.get("hidden_dropout_prob", 0.1),
         norm_epsilon=config.get("layer_norm_eps", 1e-12),
         init_scale=config.get("initializer_range", 0.02),
+        embedding_width=config["embedding_size"] if is_electra else None,
+        pooler=config.get("ernie_jax", {}).get("pooler", "gelu" if is_electra else "tanh"),
         positions=config["max_position_embeddings"] - skipped_positions,
         sentence_types=max(config.get("type_vocab_size", 2), EncoderConfig.sentence_types),
         task_types=max(config.get("task_type_vocab_size", 0), EncoderConfig.task_types),
@@ -119,7 +125,12 @@ def _modern_names(weights: Weights, format: str) -> Weights:
     """As a masked-LM class names them today, whichever class or release saved them."""
     renamed = {}
     for name, weight in weights.items():
-        name = re.sub(r"^(\w+\.)?(?=(embeddings|encoder|pooler)\.)", f"{format}.", name, count=1)
+        name = re.sub(
+            r"^(\w+\.)?(?=(embeddings|embeddings_project|encoder|pooler)\.)",
+            f"{format}.",
+            name,
+            count=1,
+        )
         name = re.sub(r"\.gamma$", ".weight", re.sub(r"\.beta$", ".bias", name))
         renamed[name.replace(".decoder.bias", ".bias")] = weight
     return renamed

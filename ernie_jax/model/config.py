@@ -1,6 +1,6 @@
 """The encoder's shape."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ernie_jax.errors import UserError
 
@@ -20,6 +20,9 @@ class EncoderConfig:
     norm_epsilon: float = 1e-5
     init_scale: float = 0.02
     primed: bool = False  # Whether training from scratch starts from the weights of `priming`.
+    # Imported ELECTRAs may have narrower tables, and pool with "gelu".
+    embedding_width: int | None = None
+    pooler: str = "tanh"
     # A run raises these three to what its rows and tasks need, and takes `pieces` from its corpus.
     positions: int = 512
     sentence_types: int = 4
@@ -34,6 +37,10 @@ class EncoderConfig:
             )
         if self.activation not in ACTIVATIONS:
             raise UserError(f"EncoderConfig.activation is one of {', '.join(ACTIVATIONS)}.")
+        if self.pooler not in ("tanh", "gelu") or self.table_width < 1:
+            raise UserError("EncoderConfig.pooler is tanh or gelu, and embedding_width above 0.")
+        if self.primed and self.table_width != self.width:
+            raise UserError("With an embedding_width, set EncoderConfig.primed = False.")
         if not 0 <= self.dropout < 1:
             raise UserError("EncoderConfig.dropout must be at least 0 and below 1.")
 
@@ -44,6 +51,18 @@ class EncoderConfig:
     @property
     def head_size(self) -> int:
         return self.width // self.heads
+
+    @property
+    def table_width(self) -> int:
+        return self.width if self.embedding_width is None else self.embedding_width
+
+    @property
+    def generator(self) -> "EncoderConfig":
+        """ELECTRA's: as deep, on the same tables, with a third or a quarter of the heads."""
+        heads = max(1, self.heads // (4 if self.heads % 3 else 3))
+        width, tables = heads * self.head_size, self.table_width
+        shape = replace(self, primed=False, feed_forward_ratio=4)
+        return replace(shape, width=width, heads=heads, embedding_width=tables)
 
     @property
     def padded_pieces(self) -> int:
@@ -57,5 +76,5 @@ class EncoderConfig:
         """
         attention = 3 * self.width**2 * tokens + 2 * self.width * attended
         rest = self.width * (self.width + 2 * self.feed_forward)
-        head = self.width * (self.width + self.pieces) * masked
+        head = self.table_width * (self.width + self.pieces) * masked
         return 6 * (self.layers * attention + rest * ((self.layers - 1) * tokens + read) + head)

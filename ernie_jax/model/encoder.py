@@ -16,6 +16,8 @@ from ernie_jax.model.norm import States, layer_norm
 
 Attend = Callable[[Heads, Heads, Heads], Heads]
 Ids = Int[Array, "rows length"]
+Inputs = Ids | Float[Array, "rows length table_width"]  # Token ids, or their embeddings.
+Task = Int[Array, " rows"]
 
 
 def weight(*shape: int) -> nnx.Param[Array]:
@@ -42,9 +44,9 @@ class Dense(nnx.Module):
 
 
 class Norm(nnx.Module):
-    def __init__(self, config: EncoderConfig) -> None:
-        self.epsilon = config.norm_epsilon
-        self.scale, self.bias = weight(config.width), weight(config.width)
+    def __init__(self, width: int, epsilon: float) -> None:
+        self.epsilon = epsilon
+        self.scale, self.bias = weight(width), weight(width)
 
     def __call__(self, x: States) -> States:
         return layer_norm(x, self.scale[...], self.bias[...], self.epsilon)
@@ -55,9 +57,9 @@ class Layer(nnx.Module):
         self.config = config
         width = config.width
         self.query, self.key, self.value = (Dense(width, width) for _ in range(3))
-        self.output, self.attention_norm = Dense(width, width), Norm(config)
+        self.output, self.attention_norm = Dense(width, width), Norm(width, config.norm_epsilon)
         self.up, self.down = Dense(width, config.feed_forward), Dense(config.feed_forward, width)
-        self.feed_forward_norm = Norm(config)
+        self.feed_forward_norm = Norm(width, config.norm_epsilon)
 
     def __call__(
         self, x: States, noise: Noise | None, only: Ids | None, attend: Attend, backend: Backend
@@ -80,22 +82,54 @@ class Layer(nnx.Module):
         return finish(x, hidden, self.down, self.feed_forward_norm, 1)
 
 
-class Encoder(nnx.Module):
+class Stack(nnx.Module):
+    """Layers, from embedded tokens to their last states."""
+
     def __init__(self, config: EncoderConfig) -> None:
         self.config = config
-        self.tokens = weight(config.padded_pieces, config.width)
-        self.positions = weight(config.positions, config.width)
-        self.sentences = weight(config.sentence_types, config.width)
-        self.tasks = weight(config.task_types, config.width)
-        self.norm = Norm(config)
+        if config.table_width != config.width:
+            self.project = Dense(config.table_width, config.width)
         self.layers = nnx.List([Layer(config) for _ in range(config.layers)])
+
+    def transform(
+        self, x: States, attend: Attend, backend: Backend, noise: Noise | None, only: Ids | None
+    ) -> States:
+        x = dropout(x, noise, self.config.dropout)
+        if self.config.table_width != self.config.width:
+            x = self.project(x)
+        # Unrolled, since a scan over layers costs a quarter of the step on a GPU.
+        for number, layer in enumerate(self.layers):
+            run: Callable[..., States] = partial(layer, attend=attend, backend=backend)
+            run = jax.checkpoint(run) if backend.remat else run
+            x = run(x, noise and noise.at(number), only if layer is self.layers[-1] else None)
+        return x
+
+
+class Encoder(Stack):
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__(config)
+        width = config.table_width
+        self.tokens = weight(config.padded_pieces, width)
+        self.positions = weight(config.positions, width)
+        self.sentences = weight(config.sentence_types, width)
+        self.tasks = weight(config.task_types, width)
+        self.norm = Norm(width, config.norm_epsilon)
+
+    def embed(
+        self, inputs: Inputs, positions: Ids, sentence_ids: Ids, task: Task, backend: Backend
+    ) -> States:
+        x = backend.replicate(self.tokens[...])[inputs] if inputs.ndim == 2 else inputs
+        x += self.positions[...][positions] + self.tasks[...][task][:, None]
+        # As a lookup, its gradient would be a scatter with every token contending for a few rows.
+        x += jax.nn.one_hot(sentence_ids, self.config.sentence_types) @ self.sentences[...]
+        return self.norm(backend.place(x.astype(backend.dtype)))
 
     def __call__(
         self,
-        inputs: Ids | Float[Array, "rows length width"],
+        inputs: Inputs,
         positions: Ids,
         sentence_ids: Ids,
-        task: Int[Array, " rows"],
+        task: Task,
         attend: Attend,
         backend: Backend,
         noise: Noise | None = None,
@@ -103,17 +137,7 @@ class Encoder(nnx.Module):
     ) -> States:
         """The last layer's states: all, or those at the positions `only`, for less work.
 
-        `inputs` are token ids or embeddings. Without `noise` there is no dropout.
+        Without `noise` there is no dropout.
         """
-        x = backend.replicate(self.tokens[...])[inputs] if inputs.ndim == 2 else inputs
-        x += self.positions[...][positions] + self.tasks[...][task][:, None]
-        # As a lookup, its gradient would be a scatter with every token contending for a few rows.
-        x += jax.nn.one_hot(sentence_ids, self.config.sentence_types) @ self.sentences[...]
-        x = self.norm(backend.place(x.astype(backend.dtype)))
-        x = dropout(x, noise, self.config.dropout)
-        # Unrolled, since a scan over layers costs a quarter of the step on a GPU.
-        for number, layer in enumerate(self.layers):
-            run: Callable[..., States] = partial(layer, attend=attend, backend=backend)
-            run = jax.checkpoint(run) if backend.remat else run
-            x = run(x, noise and noise.at(number), only if layer is self.layers[-1] else None)
-        return x
+        x = self.embed(inputs, positions, sentence_ids, task, backend)
+        return self.transform(x, attend, backend, noise, only)

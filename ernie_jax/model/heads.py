@@ -13,7 +13,7 @@ from ernie_jax.model.activation import ACTIVATIONS
 from ernie_jax.model.backend import Backend
 from ernie_jax.model.config import EncoderConfig
 from ernie_jax.model.dropout import Noise
-from ernie_jax.model.encoder import Dense, Encoder, Ids, Norm, weight
+from ernie_jax.model.encoder import Dense, Encoder, Ids, Norm, Stack, weight
 from ernie_jax.model.norm import States
 
 
@@ -22,14 +22,43 @@ class VocabularyHead(nnx.Module):
 
     def __init__(self, config: EncoderConfig) -> None:
         self.config = config
-        self.dense, self.norm = Dense(config.width, config.width), Norm(config)
+        self.dense = Dense(config.width, config.table_width)
+        self.norm = Norm(config.table_width, config.norm_epsilon)
         self.bias = weight(config.padded_pieces)
 
-    def __call__(self, x: States, table: Array) -> Float[Array, "rows slots padded_pieces"]:
+    def __call__(
+        self, x: States, table: Array, among: Any = slice(None)
+    ) -> Float[Array, "rows slots pieces"]:
+        """For the padded vocabulary, or only the pieces `among`."""
         x = self.norm(ACTIVATIONS[self.config.activation](self.dense(x)))
         is_piece = jnp.arange(self.config.padded_pieces) < self.config.pieces
-        bias = jnp.where(is_piece, self.bias[...], -1e9)
-        return x @ table.astype(x.dtype).T + bias.astype(x.dtype)
+        bias = jnp.where(is_piece, self.bias[...], -1e9)[among]
+        return x @ table[among].astype(x.dtype).T + bias.astype(x.dtype)
+
+
+class Detector(nnx.Module):
+    """A logit for each token, which is positive if the token seems replaced."""
+
+    def __init__(self, config: EncoderConfig) -> None:
+        self.config = config
+        self.dense, self.verdict = Dense(config.width, config.width), Dense(config.width, 1)
+
+    def __call__(self, x: States) -> Float[Array, "rows length"]:
+        return self.verdict(ACTIVATIONS[self.config.activation](self.dense(x)))[..., 0]
+
+
+class Generator(Stack):
+    """A small masked LM on the encoder's embeddings."""
+
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__(config.generator)
+        self.pieces = VocabularyHead(config.generator)
+
+
+class ReplacedHead(Detector):
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__(config)
+        self.generator = Generator(config)
 
 
 class Model(nnx.Module):
@@ -37,14 +66,12 @@ class Model(nnx.Module):
         self.specs = tuple(heads)
         self.encoder = Encoder(config)
         self.pooler = Dense(config.width, config.width)
-        self.heads: nnx.Dict[Any] = nnx.Dict(
-            {
-                head.name: VocabularyHead(config)
-                if head.level == "vocabulary"
-                else Dense(config.width, head.classes)
-                for head in heads
-            }
-        )
+        self.heads: nnx.Dict[Any] = nnx.Dict({h.name: self.layer_for(h, config) for h in heads})
+
+    def layer_for(self, head: Head, config: EncoderConfig) -> nnx.Module:
+        if head.predicts_pieces:
+            return VocabularyHead(config) if head.level == "vocabulary" else ReplacedHead(config)
+        return Dense(config.width, head.classes)
 
     def encode(
         self, batch: Batch, backend: Backend, noise: Noise | None = None, only: Ids | None = None
@@ -54,4 +81,5 @@ class Model(nnx.Module):
         return self.encoder(*ids, attend, backend, noise, only)
 
     def pool(self, first_states: States) -> States:
-        return jnp.tanh(self.pooler(first_states))
+        activate = jnp.tanh if self.encoder.config.pooler == "tanh" else ACTIVATIONS["gelu"]
+        return activate(self.pooler(first_states))

@@ -1,6 +1,7 @@
 """The pre-training loss: each head's cross-entropy over its targets in the global batch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,12 +11,14 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from ernie_jax.data.schema import UNSCORED, Batch, Head
+from ernie_jax.data.schema import UNSCORED, Batch, Head, Targets
 from ernie_jax.model.backend import Backend
 from ernie_jax.model.dropout import Noise
 from ernie_jax.model.encoder import gather
 from ernie_jax.model.heads import Model
+from ernie_jax.model.idle import if_active
 from ernie_jax.model.norm import States
+from ernie_jax.model.sampling import draw
 
 Scalars = dict[str, Array]
 Scores = tuple[Array, Array]  # The summed loss, and how many predictions were right.
@@ -25,25 +28,37 @@ def count_targets(heads: Sequence[Head], batch: Batch) -> Scalars:
     """For each part of the model that may be idle, the targets that train it."""
     counts = {head: (batch.targets[head.name].labels != UNSCORED).sum() for head in heads}
     zero = jnp.zeros((), jnp.int32)
-    return {
+    totals = {
         "pooler": sum((n for head, n in counts.items() if head.level == "sentence"), zero),
         **{f"heads.{head.name}": n for head, n in counts.items()},
     }
+    for head in (head for head in heads if head.level == "replaced"):
+        totals[f"heads.{head.name}.generator"] = counts[head]
+        totals[f"heads.{head.name}"] = (batch.segments > 0).sum() * (counts[head] > 0)
+    return totals
 
 
 def head_scores(
     model: Model, batch: Batch, totals: Scalars, backend: Backend, noise: Noise | None
 ) -> dict[str, Scores]:
-    states, scores = _states_by_head(model, batch, backend, noise), {}
+    """A `replaced` head adds NAME.generator: that one's loss, and how many pieces it changed."""
+    scores = {}
+    for name in (head.name for head in model.specs if head.level == "replaced"):
+        batch, loss = _fill_in(model, name, batch, totals, backend, noise)
+        scores[f"{name}.generator"] = loss, (batch.targets[name].labels == 1).sum()
+    states = _states_by_head(model, batch, backend, noise)
     for head in model.specs:
         layer, labels = model.heads[head.name], batch.targets[head.name].labels
         if head.level == "vocabulary":
             graph, weights = nnx.split(layer)
             inputs = weights, states[head.name], model.encoder.tokens[...]
             active = totals[f"heads.{head.name}"] > 0
-            scores[head.name] = _if_active(partial(_score_pieces, graph), active, inputs, labels)
+            scores[head.name] = if_active(partial(_score_pieces, graph), active, inputs, labels)
         else:
-            scores[head.name] = score_classes(layer(states[head.name]), labels)
+            logits = layer(states[head.name])
+            if head.level == "replaced":
+                logits = jnp.stack([jnp.zeros_like(logits), logits], -1)
+            scores[head.name] = score_classes(logits, labels)
     return scores
 
 
@@ -80,7 +95,9 @@ def pretraining_loss(
     metrics = {f"loss.{name}": loss for name, loss in losses.items()}
     metrics["tokens"] = real.sum()
     metrics["attended"] = (real * (2.0 * batch.positions + 1)).sum()
-    return sum((head.weight * losses[head.name] for head in model.specs), jnp.zeros(())), metrics
+    weights = {head.name: head.weight for head in model.specs}
+    total = sum((weights.get(name, 1) * loss for name, loss in losses.items()), jnp.zeros(()))
+    return total, metrics
 
 
 def score_classes(logits: Float[Array, "... classes"], labels: Int[Array, "..."]) -> Scores:
@@ -114,35 +131,36 @@ def _score_pieces(graph: Any, inputs: tuple[Any, Array, Array], labels: Array) -
     return score_classes(nnx.merge(graph, weights)(states, table), labels)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _if_active(score: Callable[..., Scores], active: Array, inputs: Any, labels: Array) -> Scores:
-    """`score(inputs, labels)`, or zeros at no cost.
-
-    The gradient is taken inside the branch. Otherwise the idle branch would have to fill
-    stand-ins for the logits, and the active one keep them until the backward pass.
-    """
-    scores: Scores = _or_zeros(score, active, inputs, labels)
-    return scores
-
-
-def _or_zeros(function: Callable[..., Any], active: Array, *arguments: Any) -> Any:
-    def zeros(*arguments: Any) -> Any:
-        return jax.tree.map(jnp.zeros_like, jax.eval_shape(function, *arguments))
-
-    return jax.lax.cond(active, function, zeros, *arguments)
-
-
-def _with_gradient(score: Callable[..., Scores], active: Array, inputs: Any, labels: Array) -> Any:
-    def both(inputs: Any, labels: Array) -> tuple[Scores, Any]:
-        (loss, right), gradient = jax.value_and_grad(score, has_aux=True)(inputs, labels)
-        # Training does not report accuracy, which would cost a pass over the logits.
-        return (loss, jnp.full_like(right, jnp.nan)), gradient
-
-    return _or_zeros(both, active, inputs, labels)
+def _fill_in(
+    model: Model, name: str, batch: Batch, totals: Scalars, backend: Backend, noise: Noise | None
+) -> tuple[Batch, Array]:
+    """The batch with the generator's pieces and the detector's labels, and the generator's loss."""
+    at, hidden, _ = targets = batch.targets[name]
+    assert at is not None
+    x = model.encoder.embed(batch.tokens, batch.positions, batch.sentence_ids, batch.task, backend)
+    graph, weights = nnx.split(model.heads[name].generator)
+    active = totals[f"heads.{name}"] > 0
+    loss, drawn = if_active(
+        partial(_generate, graph, backend),
+        active,
+        (weights, x, model.encoder.tokens[...]),
+        (batch.segments, targets, noise and noise.at(model.encoder.config.layers)),
+    )
+    at = jnp.where(hidden == UNSCORED, batch.tokens.shape[1], at)
+    put = jax.vmap(lambda row, places, values: row.at[places].set(values, mode="drop"))
+    # A lucky draw counts as the original.
+    replaced = put(0 * batch.tokens, at, (drawn != hidden).astype(jnp.int32))
+    labels = jnp.where(active & (batch.segments > 0), replaced, UNSCORED)
+    targets_now = batch.targets | {name: Targets(None, labels)}
+    return batch._replace(tokens=put(batch.tokens, at, drawn), targets=targets_now), loss
 
 
-def _scale_gradient(score: Callable[..., Scores], gradient: Any, cotangent: Scores) -> Any:
-    return None, jax.tree.map(lambda g: (g * cotangent[0]).astype(g.dtype), gradient), None
-
-
-_if_active.defvjp(_with_gradient, _scale_gradient)
+def _generate(graph: Any, backend: Backend, inputs: Any, constants: Any) -> tuple[Array, Array]:
+    (weights, x, table), (segments, targets, noise) = inputs, constants
+    generator, attend = nnx.merge(graph, weights), partial(backend.attention, segments=segments)
+    # The fused kernels were chosen for the encoder's width.
+    backend = replace(backend, add_norm=Backend.add_norm, activate=Backend.activate)
+    states = generator.transform(x, attend, backend, noise, targets.positions)
+    logits = generator.pieces(states, table)
+    chances = jax.nn.softmax(jax.lax.stop_gradient(logits).astype(jnp.float32))
+    return cross_entropy(logits, targets.labels), draw(chances, targets.draws)

@@ -24,7 +24,7 @@ _NOISE = 0.3  # Of the usual scale.
 def frequency_biases(config: EncoderConfig, heads: Sequence[Head], counts: np.ndarray) -> Weights:
     logs = np.log(counts + 1)
     bias = np.pad(logs - logs.mean(), (0, config.padded_pieces - len(logs))).astype(np.float32)
-    return {f"heads.{head.name}.bias": bias for head in heads if head.level == "vocabulary"}
+    return {head.piece_bias: bias for head in heads if head.predicts_pieces}
 
 
 def neighbour_attention(config: EncoderConfig, seed: int) -> Weights:

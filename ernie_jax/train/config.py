@@ -5,21 +5,16 @@ from dataclasses import dataclass
 
 from ernie_jax.data.objective import Objective
 from ernie_jax.data.schema import SHORTEST_ROW
-from ernie_jax.errors import UserError
+from ernie_jax.errors import require
 from ernie_jax.model.config import EncoderConfig
 from ernie_jax.train.stages import STRATEGIES
 
 LONGEST_ROW = 32768
 
 
-def _require(holds: bool, message: str) -> None:
-    if not holds:
-        raise UserError(message)
-
-
 def _require_whole(values: Mapping[str, int | None], least: int = 1) -> None:
     for name, value in values.items():
-        _require(value is None or value >= least, f"{name} must be at least {least}; got {value}.")
+        require(value is None or value >= least, f"{name} must be at least {least}; got {value}.")
 
 
 @dataclass(frozen=True)
@@ -36,18 +31,18 @@ class Schedule:
     least_gain: float = 0.001
 
     def __post_init__(self) -> None:
-        _require(
+        require(
             self.strategy in STRATEGIES, f"Schedule.strategy is one of {', '.join(STRATEGIES)}."
         )
-        _require(0 < self.repeat_cap < 1e9, "Schedule.repeat_cap must be above 0.")
+        require(0 < self.repeat_cap < 1e9, "Schedule.repeat_cap must be above 0.")
         _require_whole({"Schedule.patience": self.patience})
-        _require(0 <= self.least_gain < 1, "Schedule.least_gain is from 0 to below 1.")
+        require(0 <= self.least_gain < 1, "Schedule.least_gain is from 0 to below 1.")
         tasks = self.tasks
         if tasks is not None:
-            _require(len(tasks) > 0, "Schedule.tasks is empty.")
-            _require(len(set(tasks)) == len(tasks), "Schedule.tasks names a task twice.")
+            require(len(tasks) > 0, "Schedule.tasks is empty.")
+            require(len(set(tasks)) == len(tasks), "Schedule.tasks names a task twice.")
         if isinstance(tasks, Mapping):
-            _require(min(tasks.values()) > 0, "Every share in Schedule.tasks must be above 0.")
+            require(min(tasks.values()) > 0, "Every share in Schedule.tasks must be above 0.")
 
 
 @dataclass(frozen=True)
@@ -68,11 +63,11 @@ class Optimizer:
     name: str = "adamw"
 
     def __post_init__(self) -> None:
-        _require(self.name in ("adamw", "muon"), "Optimizer.name is 'adamw' or 'muon'.")
-        _require(self.decay in ("linear", "paper"), "Optimizer.decay is 'linear' or 'paper'.")
-        _require(self.learning_rate >= 0, "LEARNING_RATE cannot be negative.")
-        _require(0 <= self.beta1 < 1 and 0 <= self.beta2 < 1, "Optimizer's betas are in [0, 1).")
-        _require(self.clip_norm > 0, "Optimizer.clip_norm must be above 0.")
+        require(self.name in ("adamw", "muon"), "Optimizer.name is 'adamw' or 'muon'.")
+        require(self.decay in ("linear", "paper"), "Optimizer.decay is 'linear' or 'paper'.")
+        require(self.learning_rate >= 0, "LEARNING_RATE cannot be negative.")
+        require(0 <= self.beta1 < 1 and 0 <= self.beta2 < 1, "Optimizer's betas are in [0, 1).")
+        require(self.clip_norm > 0, "Optimizer.clip_norm must be above 0.")
         _require_whole({"Optimizer.warmup_steps": self.warmup_steps}, least=0)
 
 
@@ -91,12 +86,12 @@ class Layout:
     attention: str | None = None  # None is the fastest kernel that serves.
 
     def __post_init__(self) -> None:
-        _require(
+        require(
             isinstance(self.data, int) or self.data == "slices",
             "Layout.data is a number, -1 or 'slices'.",
         )
         _require_whole({"Layout.microbatches": self.microbatches})
-        _require(
+        require(
             self.dtype in (None, "float32", "bfloat16"), "Layout.dtype is 'float32' or 'bfloat16'."
         )
 
@@ -126,9 +121,9 @@ class Run:
     def __post_init__(self) -> None:
         budgets = [b for b in (self.steps, self.tokens, self.passes) if b is not None]
         names = "TRAIN_STEPS, TRAIN_TOKENS and TRAIN_PASSES"
-        _require(len(budgets) <= 1, f"Give only one of {names}; set the others to None.")
-        _require(all(0 < b < 1e18 for b in budgets), f"{names} must be above 0.")
-        _require(
+        require(len(budgets) <= 1, f"Give only one of {names}; set the others to None.")
+        require(all(0 < b < 1e18 for b in budgets), f"{names} must be above 0.")
+        require(
             SHORTEST_ROW <= self.seq_len <= LONGEST_ROW,
             f"SEQ_LEN must be from {SHORTEST_ROW} to {LONGEST_ROW}; got {self.seq_len}.",
         )
@@ -141,12 +136,12 @@ class Run:
             }
         )
         _require_whole({"Run.eval_batches": self.eval_batches}, least=0)
-        _require(
+        require(
             bool(self.eval_batches or not self.schedule.patience),
             "Schedule.patience needs held-out scores, and Run.eval_batches = 0 turns them off.",
         )
         traced = self.profile_steps
-        _require(
+        require(
             not traced or (len(traced) == 2 and 1 <= traced[0] <= traced[1]),
             "PROFILE_STEPS is a first and a last step, such as (10, 12).",
         )

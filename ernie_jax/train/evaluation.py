@@ -34,15 +34,16 @@ class Evaluator:
         for batches, heads in self._sets:
             scores = jax.device_get([self._score(parameters, batch) for batch in batches])
             for head in heads:
-                if targets := self._chance[head.name]["targets"]:
+                guessing = self._chance[head.name]
+                if head.level == "replaced" and guessing["targets"]:
+                    changed = sum(int(s[f"{head.name}.generator"][1]) for s in scores)
+                    tokens = sum(int((batch.segments > 0).sum()) for batch in batches)
+                    guessing = _guessing([np.array([tokens - changed, changed])], 2)
+                if targets := guessing["targets"]:
                     loss, accuracy = (
                         np.sum([s[head.name] for s in scores], 0, float) / targets
                     ).tolist()
-                    report[head.name] = {
-                        "loss": loss,
-                        "accuracy": accuracy,
-                        **self._chance[head.name],
-                    }
+                    report[head.name] = {"loss": loss, "accuracy": accuracy, **guessing}
         return report
 
 
@@ -59,10 +60,17 @@ def chance(head: Head, batches: Sequence[Batch]) -> dict[str, float]:
         seen.append(np.stack([parts, labels], -1)[labels != UNSCORED])
     cells, counts = np.unique(np.concatenate(seen), axis=0, return_counts=True)
     groups = [counts[cells[:, 0] == parts] for parts in np.unique(cells[:, 0])]
-    total = int(counts.sum())
+    return _guessing(groups, head.classes)
+
+
+def _guessing(groups: Sequence[np.ndarray], classes: int) -> dict[str, float]:
+    """From how often each class occurs in each group that the guesser can tell apart."""
+    total = int(sum(group.sum() for group in groups))
     return {
         "chance": float(sum(group.max() for group in groups) / max(total, 1)),
-        "chance_loss": float(sum(_guessing_loss(g, head.classes) for g in groups) / max(total, 1)),
+        "chance_loss": float(
+            sum(_guessing_loss(g[g > 0], classes) for g in groups) / max(total, 1)
+        ),
         "targets": total,
     }
 

@@ -25,9 +25,9 @@ ROWS = ("data", "fsdp")
 # The first match wins, and weights that match none are whole on every device.
 _RULES = (
     # Heads and feed-forward units are split, so a sublayer needs one sum across devices.
-    (r"\.layers\.\d+\.(query|key|value|up)\.kernel$", P("fsdp", "tensor")),
-    (r"\.layers\.\d+\.(query|key|value|up)\.bias$", P("tensor")),
-    (r"\.layers\.\d+\.(output|down)\.kernel$", P("tensor", "fsdp")),
+    (r"^encoder\.layers\.\d+\.(query|key|value|up)\.kernel$", P("fsdp", "tensor")),
+    (r"^encoder\.layers\.\d+\.(query|key|value|up)\.bias$", P("tensor")),
+    (r"^encoder\.layers\.\d+\.(output|down)\.kernel$", P("tensor", "fsdp")),
     (r"^encoder\.tokens$", P("tensor", "fsdp")),
 )
 
@@ -39,7 +39,10 @@ def mesh_shape(run: Run, hardware: Hardware) -> tuple[int, ...]:
     asked = (data, layout.fsdp, layout.tensor)
     fixed = math.prod(size for size in asked if size != -1)
     data, fsdp, tensor = shape = tuple(devices // max(fixed, 1) if n == -1 else n for n in asked)
-    wholes = {"fsdp": encoder.width, "tensor": math.gcd(encoder.heads, encoder.padded_pieces)}
+    wholes = {
+        "fsdp": math.gcd(encoder.width, encoder.table_width),
+        "tensor": math.gcd(encoder.heads, encoder.padded_pieces),
+    }
     fits = {axis: _divisors(math.gcd(whole, devices)) for axis, whole in wholes.items()}
     if asked.count(-1) > 1 or min(shape) < 1 or math.prod(shape) != devices:
         raise UserError(
@@ -118,7 +121,8 @@ def place_rows(tree: Any, mesh: AnyMesh, count: int) -> Any:
     """From each host's `local_rows` to arrays of all `count` rows."""
 
     def place(x: np.ndarray) -> Array:
-        return jax.make_array_from_process_local_data(by_rows(mesh), x, (count, *x.shape[1:]))
+        rows = count if jax.process_count() > 1 else len(x)
+        return jax.make_array_from_process_local_data(by_rows(mesh), x, (rows, *x.shape[1:]))
 
     return jax.tree.map(place, tree)
 
@@ -164,7 +168,9 @@ def make_backend(kernel: Kernel, dtype: str, remat: bool, mesh: AnyMesh) -> Back
         )
 
     def attend(q: Array, k: Array, v: Array, segments: Array) -> Array:
-        return on_each_device(kernel.attend, heads, heads, heads, rows)(q, k, v, segments)
+        # A generator may have too few heads to split.
+        split = rows if q.shape[2] % mesh.shape["tensor"] else heads
+        return on_each_device(kernel.attend, split, split, split, rows)(q, k, v, segments)
 
     def add_norm(x: Array, update: Array, weights: Any, noise: Any, *settings: float) -> Array:
         if (fused := kernel.add_norm) is None or mesh.shape["tensor"] > 1:

@@ -105,7 +105,7 @@ def memory_of(trainer: Pretrainer, batch: Batch) -> Memory:
     encoder, length, size = run.encoder, run.seq_len, jnp.dtype(trainer.backend.dtype).itemsize
     scores = 8 * encoder.heads * length * (trainer.kernel.name == "xla")
     layer = length * (size * (8 * encoder.width + 2 * encoder.feed_forward) + scores) / tensor
-    slots = sum(head.slots(length) for head in trainer.heads if head.level == "vocabulary")
+    slots = sum(head.slots(length) for head in trainer.heads if head.predicts_pieces)
     logits = 4 * size * slots * encoder.padded_pieces / tensor
     brief = rows * max(layer * (1 + run.layout.remat), logits)
 

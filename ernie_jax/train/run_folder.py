@@ -107,6 +107,7 @@ class RunFolder:
     def masking_task(self, step: int) -> int:
         """The id of the task that trained a vocabulary head most up to `step`."""
         masking = {head.name for head in self.heads if head.level == "vocabulary"}
+        masking = masking or {head.name for head in self.heads if head.predicts_pieces}
         steps = self.steps_by_task(step)
 
         def rank(task: str) -> tuple[int, int]:

@@ -19,10 +19,13 @@ from ernie_jax.train.config import Run
 from ernie_jax.train.hardware import Hardware
 
 GoalOf = Callable[[Blueprint[Model], Sequence[Head], Backend], step.Goal]
+ModelOf = Callable[[EncoderConfig, Sequence[Head]], Model]
 
 
-def blueprint_of(encoder: EncoderConfig, heads: Sequence[Head]) -> Blueprint[Model]:
-    return Blueprint(partial(Model, encoder, heads))
+def blueprint_of(
+    encoder: EncoderConfig, heads: Sequence[Head], model: ModelOf = Model
+) -> Blueprint[Model]:
+    return Blueprint(partial(model, encoder, heads))
 
 
 def backend_for(run: Run, hardware: Hardware, mesh: meshes.AnyMesh) -> tuple[Kernel, Backend]:
@@ -42,13 +45,17 @@ class Trainer:
         hardware: Hardware,
         mesh: meshes.AnyMesh,
         goal_of: GoalOf,
+        model: ModelOf = Model,
+        trains: Callable[[str], bool] = bool,
     ) -> None:
+        """The weights for whose names `trains` is false are frozen, and no part of the state."""
         self.run, self.heads, self.hardware, self.mesh = run, heads, hardware, mesh
         self.kernel, self.backend = backend_for(run, hardware, mesh)
-        self.blueprint = blueprint_of(run.encoder, heads)
+        self.blueprint = blueprint_of(run.encoder, heads, model)
         self.weights = sum(leaf.size for leaf in self.blueprint.shapes.values())
         self.goal = goal_of(self.blueprint, heads, self.backend)
-        self.abstract = step.abstract_state(self.blueprint.shapes, run.optimizer, mesh)
+        trained = {name: shape for name, shape in self.blueprint.shapes.items() if trains(name)}
+        self.abstract = step.abstract_state(trained, run.optimizer, mesh)
         rows = run.batch_size // meshes.row_parts(mesh)
         self.microbatches = run.layout.microbatches or hardware.microbatches(rows, run.seq_len)
         self.step = step.make_step(
@@ -66,3 +73,9 @@ class Trainer:
             self.abstract.parameters, self.run.seed, self.run.encoder.init_scale, given
         )
         return step.fresh_state(parameters, self.run.optimizer, self.abstract)
+
+    def frozen(self, given: Parameters) -> Parameters:
+        shapes = {
+            n: s for n, s in self.blueprint.shapes.items() if n not in self.abstract.parameters
+        }
+        return initialize(meshes.place_weights(shapes, self.mesh), 0, 0, given)

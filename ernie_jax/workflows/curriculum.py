@@ -92,7 +92,11 @@ class Curriculum:
     def flops(self, tokens: float, attended: float, targets: Mapping[Head, float]) -> float:
         masked = sum(count for head, count in targets.items() if head.level == "vocabulary")
         read = min(tokens, sum(targets.values()))
-        return self.run.encoder.training_flops(tokens, attended, read, masked)
+        encoder, generators = self.run.encoder, 0.0
+        for head in (h for h, count in targets.items() if count and h.level == "replaced"):
+            read, hidden = tokens, head.share * tokens
+            generators += encoder.generator.training_flops(tokens, attended, hidden, hidden)
+        return encoder.training_flops(tokens, attended, read, masked) + generators
 
     def held_out(self, microbatches: int) -> list[tuple[list[Batch], list[Head]]]:
         """Fixed batches on which to judge each head, from the task that introduced it."""

@@ -1,21 +1,21 @@
 """What `finetune`, `predict` and `embed` share: settings, a mesh, and the model on it."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ernie_jax.adapt.inference import Inference
+from ernie_jax.adapt.inference import Engine
 from ernie_jax.adapt.table import Fields, Row, Table
 from ernie_jax.adapt.windows import Cutter
 from ernie_jax.data.schema import Head
 from ernie_jax.errors import UserError
-from ernie_jax.model.parameters import initialize
+from ernie_jax.model.heads import Model
+from ernie_jax.model.parameters import Parameters, initialize
 from ernie_jax.train import mesh
 from ernie_jax.train.hardware import Hardware, keep_compiled_steps
-from ernie_jax.train.trainer import blueprint_of
+from ernie_jax.train.trainer import ModelOf, blueprint_of
 from ernie_jax.workflows import settings
 from ernie_jax.workflows.start import Start
 
@@ -31,7 +31,11 @@ _ROWS_AT_A_TIME = 16_384
 
 class Downstream:
     def __init__(
-        self, start: Start, gin_files: settings.GinFiles, gin_bindings: settings.Bindings
+        self,
+        start: Start,
+        gin_files: settings.GinFiles,
+        gin_bindings: settings.Bindings,
+        defaults: Mapping[str, Any] | None = None,
     ) -> None:
         keep_compiled_steps()
         self.start, self.hardware = start, Hardware.find()
@@ -44,8 +48,10 @@ class Downstream:
             f"LEARNING_RATE = {rate:.2g}",
             f"SEQ_LEN = {start.model.tuning.get('length', min(_LONGEST, encoder.positions))}",
             f"CHECKPOINT_EVERY = {_CHECKPOINT_EVERY[self.hardware.platform]}",
+            *settings.statements(defaults or {}),
         ]
-        _, self.run, self.config = settings.load(gin_files, gin_bindings, first=first)
+        self.run = settings.load(gin_files, gin_bindings, first=first).run
+        self.methods, self.config = settings.load_methods()
         start.require([], self.run)
         # Rows are padded to suit the mesh, so any batch size fits.
         any_mesh = self.hardware.devices * (self.run.layout.microbatches or 1)
@@ -55,13 +61,11 @@ class Downstream:
             Cutter(start.model.vocabulary, self.run.seq_len),
         )
 
-    def loaded(self, compute: Any, heads: Sequence[Head], by_token: bool) -> Callable[..., Any]:
-        """A function from windows to what `compute` makes of each."""
-        blueprint = blueprint_of(self.run.encoder, heads)
+    def load(self, heads: Sequence[Head], model: ModelOf = Model) -> tuple[Engine, Parameters]:
+        blueprint = blueprint_of(self.run.encoder, heads, model)
         shapes = mesh.place_weights(blueprint.shapes, self.mesh)
-        parameters = initialize(shapes, 0, 0, self.start.weights_for(shapes, heads, []))
-        run = Inference(compute, by_token, blueprint, self.run, self.hardware, self.mesh)
-        return partial(run, parameters)
+        weights = initialize(shapes, 0, 0, self.start.weights_for(shapes, heads, []))
+        return Engine(blueprint, self.run, self.hardware, self.mesh), weights
 
 
 def names_of(text_field: str | Sequence[str]) -> list[str]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ernie_jax import files
 from ernie_jax.adapt.forward import POOLINGS
+from ernie_jax.adapt.inference import Inference
 from ernie_jax.adapt.kinds import cells
 from ernie_jax.adapt.table import Fields
 from ernie_jax.adapt.windows import count_truncated
@@ -43,12 +44,13 @@ def embed(
     if path and not files.is_remote(path):
         path.parent.mkdir(parents=True, exist_ok=True)  # Better to fail now than after the work.
     downstream = Downstream(Start.open(model), gin_files, gin_bindings)
-    pooled = downstream.loaded(POOLINGS[pooling], [], by_token=False)
+    engine, weights = downstream.load([])
+    pooled = Inference(POOLINGS[pooling], False, engine)
     found, done, truncated = [], 0, 0
     for rows in parts:
         terminal.progress(f"Embedding from row {done + 1:,}", 0, 1)
         windows = downstream.cutter.truncating([[cells.text(r.texts[0], r.where)] for r in rows])
-        found.append(pooled(windows))
+        found.append(pooled(weights, windows))
         done, truncated = done + len(rows), truncated + count_truncated(windows)
     vectors = np.concatenate(found)
     if path:

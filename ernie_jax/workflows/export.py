@@ -18,18 +18,25 @@ def export(
     format: str | None = None,
     quiet: bool = False,
 ) -> Path:
-    """Writes the run's newest checkpoint, or that of `step`, as `"ernie"`, `"bert"` or `"roberta"`.
+    """Writes the run's newest checkpoint, or that of `step`, as ERNIE, BERT, RoBERTa or ELECTRA.
 
-    The default is the kind of model that the run started from, else ERNIE.
+    The default is ELECTRA for a model that detects replaced tokens and has no masked-LM head,
+    else the kind of model that the run started from, else ERNIE.
     """
     if format not in (None, *hub.FORMATS):
         raise UserError(f"--format is one of {', '.join(hub.FORMATS)}; got {format!r}.")
     out = files.path_of(out)
     folders.require_empty(out)
     model, step = load_trained(folder := RunFolder(files.path_of(run)), step)
-    format = format or model.format
-    if format == "roberta" and model.encoder.activation != "gelu":
-        raise UserError("transformers' RoBERTa needs the exact GELU; use --format ernie or bert.")
+    if (method := model.tuning.get("method", "head")) != "head":
+        raise UserError(f"transformers has no class for --method {method}; use ernie-jax predict.")
+    possible = [name for name in hub.FORMATS if not model.objection(name)]
+    usual = "electra" if model.detecting_head and not model.masking_head else model.format
+    format = format or (usual if usual in possible else next(iter(possible), usual))
+    if objection := model.objection(format):
+        others = f" Use --format {' or '.join(possible)}." * bool(possible)
+        raise UserError(f"transformers' {format} cannot hold this model: {objection}.{others}")
+    model = model.detecting() if format == "electra" else model
     with folders.new_folder(out, last=hub.CONFIG) as staging:
         hub.write(model, staging, format)
     terminal = Terminal(quiet)
@@ -39,7 +46,7 @@ def export(
         return out
     terminal.say(f"Exported step {step:,} of {run} to {out}, as {format}.")
     terminal.say(f"Its default task is {model.tasks[model.default_task]}.")
-    if not model.masking_head:
+    if not model.masking_head and format != "electra":
         terminal.say("The run trained no masking, so it has no masked-LM head: use AutoModel.")
     return out
 

@@ -1,22 +1,25 @@
 """`finetune`: a pre-trained encoder and labelled files to a tuned model."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from ernie_jax import files, folders
-from ernie_jax.adapt.labelled import Labelled
+import numpy as np
+
+from ernie_jax import files
+from ernie_jax.adapt import methods
+from ernie_jax.adapt.config import Wishes
+from ernie_jax.adapt.labelled import Labelled, draw_shots
 from ernie_jax.adapt.metrics import Scores
-from ernie_jax.adapt.windows import Window, count_truncated
-from ernie_jax.errors import UserError
-from ernie_jax.train.run_folder import MANIFEST, RunFolder
+from ernie_jax.adapt.prompts.stored import StoredPrompt
+from ernie_jax.errors import UserError, require
 from ernie_jax.workflows import settings
-from ernie_jax.workflows.advice import advising
 from ernie_jax.workflows.downstream import Downstream, names_of
 from ernie_jax.workflows.start import Start
 from ernie_jax.workflows.terminal import Terminal
-from ernie_jax.workflows.tuning import Tuning
+from ernie_jax.workflows.tuned import head_start, tune, tuning_folder
+
+_FEW, _SMALL_BATCH = 256, 8  # Few examples need smaller batches, to make enough steps.
 
 
 def finetune(
@@ -25,7 +28,12 @@ def finetune(
     dev: str | Path,
     out: str | Path,
     *,
+    method: str | None = None,
     epochs: int | None = None,
+    shots: int | None = None,
+    names: Mapping[str, str] | None = None,
+    cue: str | None = None,
+    prompt: str | Path | None = None,
     kind: str | None = None,
     text_field: str | Sequence[str] = (),
     label_field: str | None = None,
@@ -38,84 +46,36 @@ def finetune(
 
     `model` is a run, a model's folder or a Hugging Face name. Returns that epoch's dev metrics.
     """
-    folder, terminal = RunFolder(files.path_of(out)), Terminal(quiet)
-    if not (folder.path / MANIFEST).exists():
-        folders.require_empty(folder.path)
-    elif "tuning" not in folder.manifest:
-        raise UserError(f"{out} holds a pre-training run; choose another --out.")
+    known = ", ".join(methods.METHODS)
+    require(method in (None, *methods.METHODS), f"--method is one of {known}; got {method!r}.")
+    folder = tuning_folder(out)
     task = Labelled.read(train, dev, kind, names_of(text_field), label_field, encoding)
-    start = Start.open(model)
-    # The head is always new, even where the model was tuned before.
-    weights = {n: w for n, w in start.model.parameters.items() if not n.startswith("heads.")}
-    start = replace(start, model=replace(start.model, parameters=weights, tuning={}))
-    downstream = Downstream(start, gin_files, gin_bindings)
-    tuning = Tuning(task, downstream, epochs)
-    with folders.locked(folder.path), advising(tuning.trainer):
-        folder.begin(_definition(tuning, start), start.model.vocabulary, downstream.config)
-        terminal.say(f"Fine-tuning {model}")
-        terminal.table(_summary(tuning, downstream))
-        try:
-            best = tuning.finish(folder, terminal)
-        finally:
-            terminal.clear()
-        files.write_json(folder.path / "eval.json", best["eval"])
-    terminal.say(f"Kept epoch {best['epoch']}, the best by {task.kind.metric}, in {out}.")
-    return dict(best["eval"])
+    chosen = methods.choose(method, task.kind.name)
+    for wish, value in {"names": names, "cue": cue, "prompt": prompt}.items():
+        if value and wish not in chosen.takes:
+            flag = wish.removesuffix("s")
+            raise UserError(f"--{flag} is of no use to {chosen.name} by --method {chosen.method}.")
+    if shots is not None:
+        require(shots > 0, f"--shots must be at least 1; got {shots}.")
+        require(chosen.name == "classification", f"--shots is not for {chosen.name}.")
+    base = Start.open(model)
+    start, size = (
+        head_start(base, chosen),
+        shots * len(task.kind.outputs) if shots else len(task.train),
+    )
+    defaults = chosen.defaults() | ({"BATCH_SIZE": _SMALL_BATCH} if size < _FEW else {})
+    downstream = Downstream(start, gin_files, gin_bindings, defaults)
+    wishes = Wishes(names or {}, cue, _starting_prompt(prompt, base) if prompt else None)
+    task = replace(
+        task,
+        kind=chosen.upon(task.kind, wishes, downstream.methods, start.model.vocabulary),
+        train=draw_shots(task.train, shots, downstream.run.seed) if shots else task.train,
+    )
+    return tune(task, base, downstream, folder, epochs, Terminal(quiet), wishes.prompt)
 
 
-def _definition(tuning: Tuning, start: Start) -> dict[str, Any]:
-    """In the form of a pre-training run's, so that whatever reads a run reads a tuned model."""
-    run, head, epochs = tuning.run, tuning.task.kind.head, tuning.epochs
-    name = start.model.tasks[start.model.default_task]
-    return {
-        "tuning": tuning.task.record() | {"first_epoch": epochs.ends[0]},
-        "steps": epochs.steps,
-        "batch_size": run.batch_size,
-        "seq_len": run.seq_len,
-        "seed": run.seed,
-        "encoder": asdict(run.encoder),
-        "optimizer": asdict(run.optimizer),
-        "tasks": [name],
-        "stages": [{name: epochs.steps}],
-        "objectives": {},
-        "heads": {head.name: asdict(head)},
-        "init": start.definition(extending=False),
-    }
-
-
-def _summary(tuning: Tuning, downstream: Downstream) -> list[tuple[str, str]]:
-    task, run, epochs, trainer = tuning.task, tuning.run, tuning.epochs, tuning.trainer
-    rows = [
-        ("kind", f"{task.kind.name}, judged by {task.kind.metric}"),
-        ("columns", f"{' and '.join(task.fields.texts)} -> {task.fields.label}"),
-    ]
-    if labels := getattr(task.kind, "labels", None):
-        rows.append(
-            ("labels", ", ".join(labels[:20]) + f", ... ({len(labels):,})" * (len(labels) > 20))
-        )
-    if task.skipped:
-        rows.append(("skipped", f"{task.skipped:,} row(s) with no text"))
-    per_step = len(tuning.train) / epochs.ends[0]
-    return [
-        *rows,
-        ("train", _counts(tuning.train, run.seq_len)),
-        ("dev", _counts(tuning.dev, run.seq_len)),
-        (
-            "budget",
-            f"{len(epochs.ends)} epoch(s), {epochs.steps:,} steps"
-            + f" of about {per_step:.0f}" * (not run.steps)
-            + f", learning rate {run.optimizer.learning_rate:g}",
-        ),
-        (
-            "hardware",
-            f"{downstream.hardware.devices} x {downstream.hardware.kind}, "
-            f"{trainer.backend.dtype}, {trainer.kernel.name} attention",
-        ),
-    ]
-
-
-def _counts(windows: Sequence[Window], length: int) -> str:
-    examples = windows[-1].example + 1
-    truncated = count_truncated(windows)
-    spread = f" in {len(windows):,} windows" * (len(windows) > examples)
-    return f"{examples:,} examples{spread}, {truncated:,} truncated to {length} tokens"
+def _starting_prompt(name: str | Path, base: Start) -> np.ndarray:
+    if not (stored := StoredPrompt.find(name)):
+        raise UserError(f"{name} holds no finished prompt.{files.nearest_to(files.path_of(name))}")
+    stored.require(base.name, base.checksum)
+    return stored.vectors

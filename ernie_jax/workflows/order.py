@@ -61,7 +61,7 @@ class Order:
             and (
                 model.masking_head
                 if head.level == "vocabulary"
-                else f"heads.{head.name}.bias" in model.parameters
+                else head.name in [known.name for known in model.heads]
             )
         }
 
@@ -70,13 +70,12 @@ class Order:
         return self.curriculum.definition() | {"init": start}
 
     def fresh_state(self, trainer: Pretrainer) -> State:
-        if self.start:
-            return self.start.state_for(trainer, list(self.curriculum.tasks), self.extending)
-        run = self.curriculum.run
-        if not run.encoder.primed:
+        curriculum, encoder = self.curriculum, self.curriculum.run.encoder
+        if not (self.start or encoder.primed):
             return trainer.fresh_state()
-        counts = piece_counts(self.curriculum.blend)
+        biases = priming.frequency_biases(encoder, trainer.heads, piece_counts(curriculum.blend))
+        if self.start:
+            return self.start.state_for(trainer, list(curriculum.tasks), self.extending, biases)
         return trainer.fresh_state(
-            priming.neighbour_attention(run.encoder, run.seed)
-            | priming.frequency_biases(run.encoder, trainer.heads, counts)
+            biases | priming.neighbour_attention(encoder, curriculum.run.seed)
         )

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import gin
 
 import ernie_jax
+from ernie_jax.adapt.config import Methods
 from ernie_jax.corpus.settings import CorpusSettings
 from ernie_jax.data.objective import Objective
 from ernie_jax.errors import UserError, nearest
@@ -30,9 +31,11 @@ _DEFAULTS = ("runs/pretrain.gin", "schedules/default.gin")
 _FOR_CPU = ("models/small.gin", "runs/cpu.gin")
 _FOR_ACCELERATORS = ("models/base.gin",)
 
+_PARTS = {"encoder": EncoderConfig, "schedule": Schedule, "optimizer": Optimizer, "layout": Layout}
+_METHODS = typing.get_type_hints(Methods)
 _CONFIGURABLE: dict[type, Callable[..., Any]] = {
     cls: gin.external_configurable(cls, module="ernie_jax")
-    for cls in (CorpusSettings, EncoderConfig, Schedule, Optimizer, Layout, Run, *BUILT_IN)
+    for cls in (CorpusSettings, Run, *_PARTS.values(), *_METHODS.values(), *BUILT_IN)
 }
 gin.add_config_file_search_path(str(SHIPPED))
 
@@ -48,7 +51,7 @@ def load(
 ) -> Settings:
     """The defaults, the statements `first`, the user's files in order, then the bindings."""
     if isinstance(bindings, Mapping):
-        bindings = [f"{name} = {value!r}" for name, value in bindings.items()]
+        bindings = statements(bindings)
     gin.clear_config()
     for name in (*_DEFAULTS, *(_FOR_CPU if on_cpu else _FOR_ACCELERATORS)):
         gin.parse_config_file(str(SHIPPED / name))
@@ -66,15 +69,19 @@ def load(
     for name in re.findall(r"^\w+/[\w./]+(?= = )", gin.config_str(), re.MULTILINE):
         if f"@{name.rpartition('.')[0]}" not in gin.config_str():
             raise UserError(f"Nothing uses the scoped gin binding {name}.")
-    parts = {
-        "encoder": EncoderConfig,
-        "schedule": Schedule,
-        "optimizer": Optimizer,
-        "layout": Layout,
-    }
-    run = _build(Run, **{name: _build(cls) for name, cls in parts.items()})
+    run = _build(Run, **{name: _build(cls) for name, cls in _PARTS.items()})
     run = dataclasses.replace(run, objectives=(*map(_build, BUILT_IN), *run.objectives))
     return Settings(_build(CorpusSettings), run, gin.operative_config_str())
+
+
+def load_methods() -> tuple[Methods, str]:
+    """After `load`: the settings of the adaptation methods, and all that is now operative."""
+    methods = Methods(**{name: _build(cls) for name, cls in _METHODS.items()})
+    return methods, gin.operative_config_str()
+
+
+def statements(values: Mapping[str, Any]) -> list[str]:
+    return [f"{name} = {value!r}" for name, value in values.items()]
 
 
 def include(name: str) -> str:

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,12 @@ import numpy as np
 import xxhash
 
 from ernie_jax import files
+from ernie_jax.adapt.packing import HEAD
+from ernie_jax.adapt.prompts.spare import SPARE
+from ernie_jax.adapt.prompts.stored import StoredPrompt
 from ernie_jax.corpus.store import Corpus
 from ernie_jax.data.schema import Head
-from ernie_jax.errors import UserError
+from ernie_jax.errors import UserError, require
 from ernie_jax.hub.export import Trained
 from ernie_jax.hub.load import load
 from ernie_jax.model.parameters import Parameters, part_of, place
@@ -30,7 +33,7 @@ from ernie_jax.workflows.export import load_trained
 
 # A third of the rate from scratch, which also falls with the width.
 _RATE_AT_BASE, _BASE_WIDTH = 1e-4, 768
-_FIXED = ("layers", "width", "heads", "feed_forward", "activation", "norm_epsilon")
+_FIXED = ("layers", "width", "table_width", "heads", "feed_forward", "activation", "norm_epsilon")
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,54 @@ class Start:
         if not (folder.path / MANIFEST).exists():
             return cls(str(name), load(ModelFiles(name)))
         model, step = load_trained(folder)
+        if model.tuning.get("method") == "prompt":
+            raise UserError(
+                f"{name} holds a soft prompt, not a model. Once finished, predict takes it."
+            )
         return cls(str(name), model, folder, step)
+
+    @classmethod
+    def open_tuned(cls, name: str | Path, model: str | Path | None = None) -> "Start":
+        """What finetune made. A soft prompt is joined to its own model, or to `model`."""
+        if not (prompt := StoredPrompt.find(name)):
+            start = cls.open(name)
+            require(not model, f"--model is for a soft prompt, and {name} is not one.")
+            require(
+                bool(start.model.tuning),
+                f"{name} was not made by finetune; give the folder that was its --out.",
+            )
+            return start
+        try:
+            base = cls.open(model or prompt.model)
+        except UserError as error:
+            advice = " That is the prompt's model; if it has moved, give --model." * (not model)
+            raise UserError(f"{error}{advice}") from None
+        prompt.require(base.name, base.checksum)
+        start = base.keeping("vocabulary").adding({SPARE: prompt.vectors})
+        return cls(str(name), replace(start.model, tuning=prompt.tuning))
+
+    @property
+    def address(self) -> str:
+        """Its name, in a form that holds in any working folder."""
+        path = files.path_of(self.name)
+        return str(path.resolve()) if not files.is_remote(path) and path.is_dir() else self.name
+
+    def keeping(self, level: str | None) -> "Start":
+        """Only the encoder and the pooler, and any head of that level as a downstream task's."""
+        model = self.model.detecting() if level == "replaced" else self.model
+        own = {"vocabulary": model.masking_head, "replaced": model.detecting_head}.get(level or "")
+        weights = {
+            name.replace(f"heads.{own}.", f"heads.{HEAD}."): weight
+            for name, weight in model.parameters.items()
+            if part_of(name) in ("encoder", "pooler", f"heads.{own}")
+        }
+        heads = [replace(head, name=HEAD) for head in model.heads if head.name == own]
+        return replace(self, model=replace(model, parameters=weights, heads=heads, tuning={}))
+
+    def adding(self, weights: Parameters) -> "Start":
+        return replace(
+            self, model=replace(self.model, parameters={**self.model.parameters, **weights})
+        )
 
     def defaults(self, extending: bool = False) -> list[str]:
         """Gin statements, which the user's own settings override."""
@@ -69,8 +119,7 @@ class Start:
             if extending or cls.level != "vocabulary":
                 chosen = self.model.objectives.get(cls.name, {})
                 values |= {f"{cls.__name__}.{name}": value for name, value in chosen.items()}
-        statements = [f"{name} = {value!r}" for name, value in values.items()]
-        return [settings.include("runs/adapt.gin"), *statements]
+        return [settings.include("runs/adapt.gin"), *settings.statements(values)]
 
     def require(self, corpora: Sequence[Corpus], run: Run) -> None:
         for corpus in corpora:
@@ -130,10 +179,13 @@ class Start:
                 found[name] = self._fit(name, weights[name], wanted.shape, heads)
         return found
 
-    def state_for(self, trainer: Pretrainer, tasks: Sequence[str], extending: bool) -> State:
+    def state_for(
+        self, trainer: Pretrainer, tasks: Sequence[str], extending: bool, otherwise: Parameters
+    ) -> State:
         """An extended run also keeps the optimizer's state for every part that it had."""
         heads = trainer.heads
-        state = trainer.fresh_state(self.weights_for(trainer.abstract.parameters, heads, tasks))
+        weights = self.weights_for(trainer.abstract.parameters, heads, tasks)
+        state = trainer.fresh_state(otherwise | weights)
         if not (self.run and extending):
             return state
         if (name := self.run.manifest["optimizer"]["name"]) != trainer.run.optimizer.name:
@@ -152,7 +204,7 @@ class Start:
 
     def _fit(self, name: str, weight: Any, shape: tuple[int, ...], heads: Sequence[Head]) -> Any:
         """Tables lose rows that no input reaches, and new rows repeat the last one."""
-        by_piece = [f"heads.{h.name}.bias" for h in heads if h.level == "vocabulary"]
+        by_piece = [head.piece_bias for head in heads if head.predicts_pieces]
         is_table = name in by_piece or (part_of(name) == "encoder" and name.count(".") == 1)
         if is_table and len(weight) != shape[0]:
             weight = weight[np.minimum(np.arange(shape[0]), len(weight) - 1)]

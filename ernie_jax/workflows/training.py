@@ -129,12 +129,15 @@ class Training:
         turn, peak = curriculum.stages.at(finished.step), self._trainer.hardware.peak_flops
         targets = {head: values[f"targets.heads.{head.name}"] for head in curriculum.heads}
         flops = curriculum.flops(values["tokens"], values["attended"], targets)
+        # A part of a head, such as its generator, has a loss under a longer name.
+        losses = {key[5:]: value for key, value in values.items() if key.startswith("loss.")}
+        names = turn.task.split("+")
         return {
             "step": finished.step,
             "stage": turn.stage,
             "task": turn.task,
             "loss": values["loss"],
-            "losses": {name: values[f"loss.{name}"] for name in turn.task.split("+")},
+            "losses": {key: losses[key] for n in names for key in losses if key.split(".")[0] == n},
             "tokens": values["tokens"],
             "learning_rate": self._rate(finished.step),
             "gradient_norm": values["gradient_norm"],

@@ -6,16 +6,14 @@ import time
 from collections import deque
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from ernie_jax import files
-from ernie_jax.adapt import forward, packing
-from ernie_jax.adapt.epochs import Epochs
-from ernie_jax.adapt.inference import Inference
+from ernie_jax.adapt.epochs import Budget
+from ernie_jax.adapt.inference import Engine
 from ernie_jax.adapt.labelled import Labelled
 from ernie_jax.adapt.metrics import Scores
 from ernie_jax.errors import UserError
@@ -35,29 +33,30 @@ class Tuning:
     """A checkpoint's `parameters` are the best so far, and its `latest` is the state to resume."""
 
     def __init__(self, task: Labelled, downstream: Downstream, epochs: int | None) -> None:
-        self.task, self.run, self._start = task, downstream.run, downstream.start
+        self.task, self.run = task, downstream.run
         run, kind, hardware, grid = self.run, task.kind, downstream.hardware, downstream.mesh
         if epochs is not None and epochs < 1:
             raise UserError(f"--epochs must be at least 1; got {epochs}.")
         if run.tokens or run.passes or (run.steps and epochs):
             raise UserError("Give fine-tuning one budget: --epochs or TRAIN_STEPS.")
         self.train, self.dev = (kind.windows(e, downstream.cutter) for e in (task.train, task.dev))
-        lengths = [len(window.tokens) for window in self.train]
-        length = packing.row_length(lengths, hardware.platform)
-        self.epochs = Epochs(lengths, length, run.batch_size, run.seed, epochs, run.steps)
         unit = mesh.row_parts(grid) * (run.layout.microbatches or 1)
-        self._shape = self.epochs.shape._replace(rows=-(-self.epochs.shape.rows // unit) * unit)
-        in_rows = replace(run, batch_size=self._shape.rows, seq_len=length)
-        self.trainer = Trainer(in_rows, [kind.head], hardware, grid, partial(forward.goal_of, kind))
-        self._logits = Inference(
-            forward.logits, kind.level == "token", self.trainer.blueprint, run, hardware, grid
+        budget = Budget(run.batch_size, run.seed, epochs, run.steps, hardware.platform, unit)
+        self.plan = kind.plan(self.train, budget)
+        in_rows = replace(run, batch_size=self.plan.rows, seq_len=self.plan.length)
+        self.trainer = trainer = Trainer(
+            in_rows, [kind.head], hardware, grid, kind.goal, kind.model, kind.trains
         )
+        self._given = downstream.start.weights_for(trainer.blueprint.shapes, trainer.heads, [])
+        self._frozen = trainer.frozen(self._given)
+        engine = Engine(trainer.blueprint, run, hardware, grid)
+        self._predict = kind.predictor(engine, downstream.cutter, downstream.methods)
         # A copy, since the next step overwrites the weights that it is given.
         self._usable = jax.jit(lambda weights: jax.tree.map(jnp.copy, kind.finish(weights)))
 
     def finish(self, folder: RunFolder, terminal: Terminal) -> Line:
         """Returns the last line of the best epoch."""
-        if self.epochs.steps not in folder.steps():
+        if self.plan.steps not in folder.steps():
             abstract = self.trainer.abstract
             wanted = {"parameters": abstract.parameters, "latest": abstract._asdict()}
             with resumed(folder, self.run, wanted, terminal.say) as (keeper, done, items):
@@ -70,17 +69,17 @@ class Tuning:
 
     def _train(self, done: int, items: Any, keeper: Keeper, terminal: Terminal) -> None:
         assert keeper.log
-        best, last = items.pop("parameters"), self.epochs.steps
+        best, last, scored = items.pop("parameters"), self.plan.steps, set(self.plan.scored)
         seconds: deque[float] = deque(maxlen=21)
         state, steps = State(**items.pop("latest")), range(done + 1, last + 1)
 
         def pauses(step: int) -> bool:
-            return keeper.needs_state(step) or step in self.epochs.ends
+            return keeper.needs_state(step) or step in scored
 
         with closing(loop.train(self.trainer.step, state, self._inputs, steps, pauses)) as run:
             for finished in run:
                 step, now, line = finished.step, finished.state, self._line(finished)
-                if now and step in self.epochs.ends:
+                if now and step in scored:
                     weights = self._usable(now.parameters)
                     line["eval"] = self._score(weights)
                     best = weights if self._best_of([*keeper.log.scored, line]) is line else best
@@ -94,32 +93,28 @@ class Tuning:
                 terminal.progress("Step", step, last, detail)
 
     def _fresh_items(self) -> dict[str, Any]:
-        shapes, heads = self.trainer.abstract.parameters, self.trainer.heads
-        state = self.trainer.fresh_state(self._start.weights_for(shapes, heads, []))
+        state = self.trainer.fresh_state(self._given)
         return {"parameters": self._usable(state.parameters), "latest": state._asdict()}
 
     def _score(self, weights: Parameters) -> Scores:
-        kind, examples = self.task.kind, self.task.dev
-        return kind.score(
-            examples, kind.decode(examples, self.dev, self._logits(weights, self.dev))
-        )
+        predictions = self._predict(self._frozen | weights, self.task.dev, self.dev)
+        return self.task.kind.score(self.task.dev, predictions)
 
     def _best_of(self, lines: list[Line]) -> Line:
         """The later of equals, which has had more training."""
         return max(reversed(lines), key=lambda line: line["eval"][self.task.kind.metric])
 
     def _inputs(self, step: int) -> Inputs:
-        by_token = self.task.kind.labels_by_token
-        rows = packing.place(self.train, self.epochs.rows(step), self._shape, by_token).batch
-        return self.trainer.inputs(step, rows, self._rate(step))
+        inputs = self.trainer.inputs(step, self.plan.batch(step), self._rate(step))
+        return inputs._replace(frozen=self._frozen)
 
     def _rate(self, step: int) -> float:
-        return learning_rate(self.run.optimizer, step, step, self.epochs.steps)
+        return learning_rate(self.run.optimizer, step, step, self.plan.steps)
 
     def _line(self, finished: loop.Finished) -> Line:
         return {
             "step": finished.step,
-            "epoch": bisect.bisect_left(self.epochs.ends, finished.step) + 1,
+            "epoch": bisect.bisect_left(self.plan.ends, finished.step) + 1,
             **{name: finished.metrics[name] for name in ("loss", "tokens", "gradient_norm")},
             "learning_rate": self._rate(finished.step),
             "time": time.time(),

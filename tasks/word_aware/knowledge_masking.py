@@ -16,8 +16,6 @@ from ernie_jax.data.objective import Objective
 from ernie_jax.data.schema import UNSCORED, Head
 from ernie_jax.errors import UserError
 
-_MASKED, _REPLACED = 0.8, 0.1
-
 
 @dataclass(frozen=True, kw_only=True)
 class KnowledgeMasking(Objective):
@@ -25,6 +23,8 @@ class KnowledgeMasking(Objective):
     level = "vocabulary"
     # The flags that a token must have to begin what is hidden whole.
     unit: ClassVar[int] = UNIT_START
+    # The shares of those that become [MASK], and random pieces. The rest stay.
+    fates: ClassVar[tuple[float, float]] = 0.8, 0.1
     rate: float = MASKING_RATE
 
     def __post_init__(self) -> None:
@@ -44,7 +44,7 @@ class KnowledgeMasking(Objective):
 
     def label(self, block: Block) -> Ints:
         labels = np.full_like(block.tokens, UNSCORED)
-        pieces = block.vocabulary.special["mask"], block.vocabulary.ordinary
+        pieces = block.vocabulary.special["mask"], block.vocabulary.ordinary, *self.fates
         examples = block.starts, block.ends, block.keys
         _mask(block.tokens, labels, block.flags, examples, pieces, self.unit, self.rate)
         block.masked = True
@@ -70,7 +70,7 @@ def _mask(
     rate: float,
 ) -> None:
     starts, ends, keys = examples
-    mask, ordinary = pieces
+    mask, ordinary, masked, replaced = pieces
     units = np.empty(tokens.shape[1], np.int64)
     for row in range(len(tokens)):
         for slot in range(starts.shape[1]):
@@ -96,8 +96,8 @@ def _mask(
                 fate = fraction(mix(draw, np.uint64(0)))
                 for i in range(start, end):
                     labels[row, i] = tokens[row, i]
-                    if fate < _MASKED:
+                    if fate < masked:
                         tokens[row, i] = mask
-                    elif fate < _MASKED + _REPLACED:
+                    elif fate < masked + replaced:
                         choice = fraction(mix(draw, np.uint64(1 + i - start)))
                         tokens[row, i] = ordinary[int(choice * len(ordinary))]

@@ -1,8 +1,7 @@
 """The kinds of downstream task, and which of them a file holds."""
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from ernie_jax.adapt.kinds import cells
 from ernie_jax.adapt.kinds.answering import Answering
@@ -44,8 +43,3 @@ def _ranking_or(kind: type[Kind], fields: Fields, rows: Sequence[Row]) -> type[K
         grades = (cells.number(row.label) for row in rows)
         return Ranking if all(g is not None and g >= 0 and g % 1 == 0 for g in grades) else kind
     return kind
-
-
-def restore(record: Mapping[str, Any]) -> Kind:
-    """From what a tuned model's manifest holds."""
-    return KINDS[record["kind"]](**record["settings"])

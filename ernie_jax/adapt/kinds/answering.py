@@ -89,7 +89,7 @@ class Answering(Kind):
 
     def loss(self, logits: Array, batch: Batch) -> Array:
         """Each window's positions compete only with each other."""
-        starts, labels = batch.targets[HEAD]
+        starts, labels, _ = batch.targets[HEAD]
         assert starts is not None
         is_own = batch.segments[:, None] == jnp.arange(1, starts.shape[1] + 1)[:, None]
         own = jnp.where(is_own[:, :, None], logits.swapaxes(1, 2)[:, None], -1e9)
@@ -106,7 +106,7 @@ class Answering(Kind):
             best = max(spans)
             if self.may_abstain and min(nothing) > best:
                 best = min(nothing)
-            predictions.append(_in_users_text(best, examples[number]))
+            predictions.append(in_users_text(examples[number], best.start, best.end, best.chance))
         return predictions
 
     def score(
@@ -173,10 +173,11 @@ def _candidates(window: Window, logits: np.ndarray) -> tuple[_Span, _Span]:
     return _Span(float(totals[first, more]), float(chance), start, end), nothing
 
 
-def _in_users_text(span: _Span, example: Example) -> Prediction:
+def in_users_text(example: Example, start: int, end: int, chance: float) -> Prediction:
+    """From a span of the clean context."""
     context, raw = example.texts[1], example.source
-    text = context[span.start : span.end]
-    start = span.start + len(text) - len(text.lstrip())
+    text = context[start:end]
+    start += len(text) - len(text.lstrip())
     end = start + len(text.strip())
     if raw != context and end:
 
@@ -185,4 +186,4 @@ def _in_users_text(span: _Span, example: Example) -> Prediction:
             return bisect.bisect_left(range(len(raw)), count, key=lambda n: len(clean(raw[:n])))
 
         start, end = through(start + 1) - 1, through(end)
-    return {"answer": raw[start:end], "score": span.chance, "start": start, "end": end}
+    return {"answer": raw[start:end], "score": chance, "start": start, "end": end}

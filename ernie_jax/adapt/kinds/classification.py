@@ -57,13 +57,18 @@ class Classification(Kind):
 
     def windows(self, examples: Sequence[Example], cutter: Cutter) -> list[Window]:
         classes = {label: number for number, label in enumerate(self.labels)}
-        windows = cutter.truncating([example.texts for example in examples])
         return [
             window
             if e.label is None
-            else window._replace(label=class_of(e.label, classes, e.where))
-            for window, e in zip(windows, examples, strict=True)
+            else window._replace(label=class_of(e.label, classes, e.where), task=e.task)
+            for window, e in zip(self.cut(examples, cutter), examples, strict=True)
         ]
+
+    def cut(self, examples: Sequence[Example], cutter: Cutter) -> list[Window]:
+        return cutter.truncating([example.texts for example in examples])
+
+    def chances(self, logits: np.ndarray) -> np.ndarray:
+        return softmax(logits)
 
     def loss(self, logits: Array, batch: Batch) -> Array:
         return cross_entropy(logits, batch.targets[HEAD].labels)
@@ -71,7 +76,7 @@ class Classification(Kind):
     def decode(
         self, examples: Sequence[Example], windows: Sequence[Window], logits: Sequence[np.ndarray]
     ) -> list[Prediction]:
-        chances = softmax(np.asarray(logits))
+        chances = self.chances(np.asarray(logits))
         return [
             {
                 "label": self.labels[best],

@@ -1,20 +1,33 @@
-"""What a kind of downstream task must say: how to read, cut, train, decode and score."""
+"""What a kind of downstream task must say: how to read, cut, train, decode and score.
+
+By default a task is learnt by a new head. Another method is a subclass that overrides what differs.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from ernie_jax.adapt import forward
+from ernie_jax.adapt.config import Methods, Wishes
+from ernie_jax.adapt.epochs import Budget, Epochs, Plan
+from ernie_jax.adapt.inference import Engine, Inference
 from ernie_jax.adapt.metrics import Scores
 from ernie_jax.adapt.packing import HEAD
 from ernie_jax.adapt.table import Layout, Row
 from ernie_jax.adapt.windows import Cutter, Window
-from ernie_jax.data.schema import Batch, Head, Level
+from ernie_jax.corpus.vocabulary import Vocabulary
+from ernie_jax.data.schema import UNSCORED, Batch, Head, Level
 from ernie_jax.errors import UserError, nearest
-from ernie_jax.model.parameters import Parameters
+from ernie_jax.model.backend import Backend
+from ernie_jax.model.config import EncoderConfig
+from ernie_jax.model.heads import Model
+from ernie_jax.model.parameters import Blueprint, Parameters
+from ernie_jax.train.step import Goal, Scalars
 
 Prediction = dict[str, Any]
 
@@ -24,6 +37,10 @@ class Example(NamedTuple):
     texts: tuple[str, ...]
     label: Any = None  # None when it is to be predicted.
     source: Any = None  # What decoding needs, to speak of the user's own text.
+    task: int = 0  # In meta-learning.
+
+
+Predictor = Callable[[Parameters, Sequence[Example], Sequence[Window]], list[Prediction]]
 
 
 @dataclass(frozen=True)
@@ -34,6 +51,9 @@ class Kind(ABC):
     layout: ClassVar[Layout] = "texts"
     level: ClassVar[Level] = "sentence"
     labels_by_token: ClassVar[bool] = False
+    method: ClassVar[str] = "head"
+    builds_on: ClassVar[Literal["vocabulary", "replaced"] | None] = None  # A pre-trained head.
+    takes: ClassVar[tuple[str, ...]] = ()  # The `Wishes` that it uses.
 
     @classmethod
     @abstractmethod
@@ -69,13 +89,65 @@ class Kind(ABC):
     @abstractmethod
     def score(self, examples: Sequence[Example], predictions: Sequence[Prediction]) -> Scores: ...
 
+    @classmethod
+    def upon(
+        cls, plain: "Kind", wishes: Wishes, methods: Methods, vocabulary: Vocabulary
+    ) -> "Kind":
+        """From the kind's first method, as `fit` made it."""
+        return plain
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        """Gin bindings, which the user's override."""
+        return {}
+
+    @property
+    def head(self) -> Head:
+        return Head(HEAD, self.builds_on or self.level, len(self.outputs))
+
+    def model(self, config: EncoderConfig, heads: Sequence[Head]) -> Model:
+        return Model(config, heads)
+
+    def new_weights(self, table: np.ndarray, vocabulary: Vocabulary, seed: int) -> Parameters:
+        """Those that start neither pre-trained nor at random, given the pieces' embeddings."""
+        return {}
+
+    def trains(self, name: str) -> bool:
+        return True
+
+    def logits(
+        self, model: Model, batch: Batch, backend: Backend, key: Array | None = None
+    ) -> Array:
+        return forward.logits(model, batch, backend, key)
+
+    def plan(self, windows: Sequence[Window], budget: Budget) -> Plan:
+        return Epochs.of(windows, budget).plan(windows, budget, self.labels_by_token)
+
+    def goal(self, blueprint: Blueprint[Model], heads: Sequence[Head], backend: Backend) -> Goal:
+        def count(batch: Batch) -> Scalars:
+            targets = batch.segments.max(1).sum()
+            if self.labels_by_token:
+                targets = (batch.targets[HEAD].labels != UNSCORED).sum()
+            return {f"heads.{HEAD}": targets, "pooler": targets * (self.head.level == "sentence")}
+
+        def loss(
+            trained: Parameters, frozen: Parameters, batch: Batch, totals: Scalars, key: Array
+        ) -> tuple[Array, Scalars]:
+            logits = self.logits(blueprint.bind(frozen | trained), batch, backend, key)
+            mean = self.loss(logits, batch) / jnp.maximum(1, totals[f"heads.{HEAD}"])
+            return mean, {"tokens": (batch.segments > 0).sum()}
+
+        return Goal(count, loss)
+
     def finish(self, parameters: Parameters) -> Parameters:
         """The weights as they are used, from those that are trained."""
         return parameters
 
-    @property
-    def head(self) -> Head:
-        return Head(HEAD, self.level, len(self.outputs))
+    def predictor(self, engine: Engine, cutter: Cutter, methods: Methods) -> Predictor:
+        logits = Inference(self.logits, self.level == "token", engine)
+        return lambda weights, examples, windows: self.decode(
+            examples, windows, logits(weights, windows)
+        )
 
 
 def class_of(label: str, classes: Mapping[str, int], where: str) -> int:

@@ -1,0 +1,128 @@
+"""DPT for questions with several answers: the replaced-token head marks each token of them."""
+
+import itertools
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+from optax.losses import sigmoid_binary_cross_entropy
+from scipy.special import expit
+
+from ernie_jax.adapt import metrics
+from ernie_jax.adapt.config import Methods, Wishes
+from ernie_jax.adapt.forward import noise_for
+from ernie_jax.adapt.kinds.answering import Answer, Answering, in_users_text
+from ernie_jax.adapt.kinds.kind import Example, Kind, Prediction
+from ernie_jax.adapt.packing import HEAD
+from ernie_jax.adapt.windows import Cutter, Window
+from ernie_jax.corpus.documents import HAN, clean
+from ernie_jax.corpus.vocabulary import Vocabulary
+from ernie_jax.data.schema import UNSCORED, Batch, Head
+from ernie_jax.model.backend import Backend
+from ernie_jax.model.config import EncoderConfig
+from ernie_jax.model.heads import Detector, Model
+
+_WORD = re.compile(f"[^\\W{HAN}]+|\\S")
+
+
+@dataclass(frozen=True)
+class DptAnswering(Answering):
+    method = "dpt"
+    builds_on = "replaced"
+    labels_by_token = True
+    threshold: float
+    answer_is_replaced: bool
+
+    @classmethod
+    def upon(cls, plain: Kind, wishes: Wishes, methods: Methods, vocabulary: Vocabulary) -> Self:
+        assert isinstance(plain, Answering)
+        return cls(plain.may_abstain, methods.dpt.threshold, methods.dpt.answer_is_replaced)
+
+    def model(self, config: EncoderConfig, heads: Sequence[Head]) -> Model:
+        model = Model(config, [])
+        model.heads[HEAD] = Detector(config)
+        return model
+
+    def windows(self, examples: Sequence[Example], cutter: Cutter) -> list[Window]:
+        windows = []
+        for window in super().windows(examples, cutter):
+            (starts, ends), labels = window.offsets.T, np.full(len(window.tokens), UNSCORED)
+            labels[window.first_length : -1] = 0
+            for (text, start), *_ in _distinct(examples[window.example].label or ()):
+                inside = (ends > start) & (starts < start + len(text)) & (start >= 0)
+                labels[window.first_length : -1] |= inside
+            windows.append(window._replace(label=labels))
+        return windows
+
+    def logits(
+        self, model: Model, batch: Batch, backend: Backend, key: Array | None = None
+    ) -> Array:
+        states = model.encode(batch, backend, noise_for(batch, key)).astype(jnp.float32)
+        replaced: Array = model.heads[HEAD](states)[..., None]
+        return replaced if self.answer_is_replaced else -replaced
+
+    def loss(self, logits: Array, batch: Batch) -> Array:
+        labels = batch.targets[HEAD].labels
+        errors = sigmoid_binary_cross_entropy(logits[..., 0], labels == 1)
+        return jnp.where(labels != UNSCORED, errors, 0).sum()
+
+    def decode(
+        self, examples: Sequence[Example], windows: Sequence[Window], logits: Sequence[np.ndarray]
+    ) -> list[Prediction]:
+        predictions = []
+        pairs = zip(windows, logits, strict=True)
+        for number, group in itertools.groupby(pairs, lambda pair: pair[0].example):
+            by_character = np.zeros(len(examples[number].texts[1]))
+            for window, found in group:
+                chances = expit(found[window.first_length : -1, 0].astype(float))
+                for (start, end), chance in zip(window.offsets.tolist(), chances, strict=True):
+                    by_character[start:end] = np.maximum(by_character[start:end], chance)
+            predictions.append({"answers": self._answers(examples[number], by_character)})
+        return predictions
+
+    def _answers(self, example: Example, by_character: np.ndarray) -> list[Prediction]:
+        """A word counts if any piece of it does, and neighbours merge."""
+        words = [
+            (by_character[w.start() : w.end()].max(), w) for w in _WORD.finditer(example.texts[1])
+        ]
+        runs = [
+            list(run)
+            for chosen, run in itertools.groupby(words, lambda word: word[0] > self.threshold)
+            if chosen
+        ]
+        if words and not runs and not self.may_abstain:
+            runs = [[max(words, key=lambda word: word[0])]]
+        found: list[Prediction] = []
+        for run in sorted(runs, key=lambda run: run[0][1].start() - run[-1][1].end()):
+            chance = float(np.mean([chance for chance, _ in run]))
+            answer = in_users_text(example, run[0][1].start(), run[-1][1].end(), chance)
+            if not any(answer["answer"] in longer["answer"] for longer in found):
+                found.append(answer)
+        return sorted(found, key=lambda answer: answer["start"])
+
+    def score(
+        self, examples: Sequence[Example], predictions: Sequence[Prediction]
+    ) -> metrics.Scores:
+        truth = [[[a.text for a in forms] for forms in _distinct(e.label)] for e in examples]
+        guesses = [[clean(one["answer"]) for one in p["answers"]] for p in predictions]
+        return metrics.answer_sets(truth, guesses)
+
+
+def _distinct(answers: Sequence[Answer]) -> list[list[Answer]]:
+    """Answers that overlap, or have the same words, are forms of one."""
+
+    def is_form(a: Answer, b: Answer) -> bool:
+        overlap = max(a.start, b.start) < min(a.start + len(a.text), b.start + len(b.text))
+        return a.text == b.text or (overlap and min(a.start, b.start) >= 0)
+
+    groups: list[list[Answer]] = []
+    for answer in answers:
+        if group := next((g for g in groups if any(is_form(answer, other) for other in g)), None):
+            group.append(answer)
+        else:
+            groups.append([answer])
+    return groups

@@ -1,0 +1,103 @@
+"""Prompt-MAML: a prompt that does well on each task after one step on a few of its examples."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from ernie_jax.adapt import packing
+from ernie_jax.adapt.epochs import USUAL_EPOCHS, Budget, Plan
+from ernie_jax.adapt.packing import Shape
+from ernie_jax.adapt.prompts.soft import Prompted
+from ernie_jax.adapt.prompts.spare import SPARE
+from ernie_jax.adapt.windows import Window
+from ernie_jax.corpus.hashing import key_of, permutation
+from ernie_jax.data.schema import Batch, Head
+from ernie_jax.model.backend import Backend
+from ernie_jax.model.heads import Model
+from ernie_jax.model.parameters import Blueprint, Parameters
+from ernie_jax.train.step import Goal, Scalars
+
+Episode = tuple[Batch, Batch]  # The support and the query, with a first axis of groups of tasks.
+
+
+@dataclass(frozen=True)
+class MetaPrompted(Prompted):
+    """Each task reads its own copy of the prompt, so that one packed pass adapts them all."""
+
+    inner_rate: float
+    examples: int
+    first_order: bool
+    tasks: int
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        # The fused kernels cannot be differentiated twice.
+        return super().defaults() | {"Layout.attention": "xla"}
+
+    def goal(self, blueprint: Blueprint[Model], heads: Sequence[Head], backend: Backend) -> Goal:
+        def mean_losses(frozen: Parameters, prompts: Array, batch: Batch) -> Array:
+            """Summed over the tasks."""
+            model = blueprint.bind(frozen | {SPARE: prompts})
+            return self.loss(self.logits(model, batch, backend), batch) / self.examples
+
+        def loss(
+            trained: Parameters, frozen: Parameters, episode: Episode, totals: Scalars, key: Array
+        ) -> tuple[Array, Scalars]:
+            def after_a_step(support: Batch, query: Batch) -> Array:
+                prompts = jnp.tile(trained[SPARE], (self.tasks, 1))
+                start = jax.lax.stop_gradient(prompts) if self.first_order else prompts
+                step = jax.grad(mean_losses, 1)(frozen, start, support)
+                return mean_losses(frozen, prompts - self.inner_rate * step, query)
+
+            tokens = (episode[0].segments > 0).sum() + (episode[1].segments > 0).sum()
+            return jax.vmap(after_a_step)(*episode).sum() / self.tasks, {"tokens": tokens}
+
+        return Goal(lambda episode: {}, loss)
+
+    def plan(self, windows: Sequence[Window], budget: Budget) -> Plan:
+        """A window's `task` says which copy of the prompt it reads."""
+        own = [
+            w._replace(tokens=[id - w.task * self.length if id < 0 else id for id in w.tokens])
+            for w in windows
+        ]
+        lengths, unit = [len(window.tokens) for window in own], budget.unit
+        length = packing.row_length(lengths, budget.platform)
+        per_epoch = -(-len(own) // (2 * self.examples * self.tasks))
+        steps = budget.steps or per_epoch * (budget.epochs or USUAL_EPOCHS)
+        drawn = self._draw(own, steps, budget.seed)
+
+        def rows(step: int, half: int, group: int) -> packing.Rows:
+            chosen = drawn[group::unit, step - 1, half].ravel().tolist()
+            return packing.pack(lengths, sorted(chosen, key=lambda n: -lengths[n]), length)
+
+        every = list(itertools.product(range(1, steps + 1), (0, 1), range(min(unit, self.tasks))))
+        sizes = [(len(some), packing.slots_for(some)) for some in itertools.starmap(rows, every)]
+        most_rows, slots = np.max(sizes, 0).tolist()
+        shape = Shape(most_rows, length, slots)
+
+        def half_of(step: int, half: int) -> Batch:
+            groups = (packing.place(own, rows(step, half, n), shape).batch for n in range(unit))
+            stacked: Batch = jax.tree.map(lambda *parts: np.stack(parts), *groups)
+            return stacked
+
+        ends = [*range(per_epoch, steps, per_epoch), steps]
+        return Plan(ends, unit, length, lambda step: (half_of(step, 0), half_of(step, 1)))
+
+    def _draw(self, windows: Sequence[Window], steps: int, seed: int) -> np.ndarray:
+        """[task, step, half, example]. A task's examples go round, and no step has one twice."""
+        tasks, size, drawn = np.array([window.task for window in windows]), 2 * self.examples, []
+        for task in range(self.tasks):
+            members = np.flatnonzero(tasks == task)
+            whole = len(members) // size
+            passes = (
+                members[permutation(key_of(seed, "task", task, n), len(members))][: whole * size]
+                for n in range(-(-steps // whole))
+            )
+            drawn.append(np.concatenate(list(passes))[: steps * size])
+        return np.reshape(drawn, (self.tasks, steps, 2, self.examples))

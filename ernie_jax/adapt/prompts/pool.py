@@ -1,0 +1,63 @@
+"""The examples on which a prompt is pre-trained: labelled by a model, and split into tasks."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from ernie_jax.adapt.kinds.kind import Example, Prediction
+from ernie_jax.adapt.labelled import draw_shots
+from ernie_jax.corpus.documents import HAN
+from ernie_jax.errors import UserError
+
+CLUSTERINGS = ("kmeans", "lda", "random", "label")
+_MOST_TERMS = 20_000
+
+
+def confident(
+    examples: Sequence[Example],
+    predictions: Sequence[Prediction],
+    thresholds: Mapping[str, float],
+    seed: int,
+) -> list[Example]:
+    """Those above their label's threshold, and as many of each label."""
+    kept = [
+        example._replace(label=p["label"])
+        for example, p in zip(examples, predictions, strict=True)
+        if p["score"] > thresholds[p["label"]]
+    ]
+    counts = Counter(example.label for example in kept)
+    for label in thresholds.keys() - counts.keys():
+        raise UserError(
+            f"No text got the label {label!r} with a confidence above {thresholds[label]:g}. "
+            "Lower its --threshold, or give more text."
+        )
+    return draw_shots(kept, min(counts.values()), seed)
+
+
+def cluster(
+    examples: Sequence[Example],
+    how: str,
+    count: int,
+    seed: int,
+    embed: Callable[[list[str]], np.ndarray],
+) -> np.ndarray:
+    """A task's number for each example."""
+    from sklearn import cluster, decomposition, feature_extraction, preprocessing
+
+    texts, seed = [" ".join(example.texts) for example in examples], seed % 2**32
+    if how == "label":
+        return np.unique([example.label for example in examples], return_inverse=True)[1]
+    if how == "random":
+        return np.random.default_rng(seed).permutation(len(texts)) % count
+    if how == "kmeans":
+        vectors = preprocessing.normalize(embed(texts))
+        return np.asarray(cluster.KMeans(count, random_state=seed).fit_predict(vectors))
+    counter = feature_extraction.text.CountVectorizer(
+        token_pattern=f"[{HAN}]|[^\\W{HAN}]{{2,}}", stop_words="english", max_features=_MOST_TERMS
+    )
+    topics = decomposition.LatentDirichletAllocation(count, random_state=seed)
+    try:
+        return np.asarray(topics.fit_transform(counter.fit_transform(texts)).argmax(1))
+    except ValueError as error:
+        raise UserError(f"LDA cannot split this pool: {error}.") from None

@@ -1,0 +1,81 @@
+"""Prompt tuning: a few vectors steer a frozen masked LM towards each label's word."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from ernie_jax.adapt.config import Methods, Wishes
+from ernie_jax.adapt.kinds.classification import Classification
+from ernie_jax.adapt.kinds.kind import Example, Kind
+from ernie_jax.adapt.packing import HEAD
+from ernie_jax.adapt.prompts.names import names_of, pieces_of
+from ernie_jax.adapt.prompts.spare import SPARE, SpareModel, spare_ids
+from ernie_jax.adapt.windows import Cutter, Window
+from ernie_jax.corpus.hashing import key_of, permutation
+from ernie_jax.corpus.vocabulary import Vocabulary
+from ernie_jax.data.schema import Batch, Head
+from ernie_jax.model.backend import Backend
+from ernie_jax.model.config import EncoderConfig
+from ernie_jax.model.heads import Model
+from ernie_jax.model.parameters import Parameters
+
+_RATE = 0.003
+
+
+@dataclass(frozen=True)
+class Prompted(Classification):
+    """`[CLS] prompt text [MASK] [SEP]`. A label scores the mean logit of its word's pieces."""
+
+    method = "prompt"
+    builds_on = "vocabulary"
+    takes = "names", "prompt"
+    names: Sequence[str]
+    pieces: Sequence[Sequence[int]]
+    length: int
+
+    @classmethod
+    def upon(cls, plain: Kind, wishes: Wishes, methods: Methods, vocabulary: Vocabulary) -> Self:
+        names = names_of(plain.outputs, wishes.names)
+        length = methods.prompt.length if wishes.prompt is None else len(wishes.prompt)
+        return cls(plain.outputs, names, pieces_of(names, vocabulary), length)
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        return {"LEARNING_RATE": _RATE}
+
+    def model(self, config: EncoderConfig, heads: Sequence[Head]) -> Model:
+        return SpareModel(config, heads, self.length)
+
+    def trains(self, name: str) -> bool:
+        return name == SPARE
+
+    def new_weights(self, table: np.ndarray, vocabulary: Vocabulary, seed: int) -> Parameters:
+        # BERT's placeholders never occurred in its text.
+        known = [id for id in vocabulary.ordinary if "[unused" not in vocabulary.pieces[id]]
+        order = permutation(key_of(seed, "prompt"), len(known))
+        return {SPARE: table[np.array(known)[np.resize(order, self.length)]]}
+
+    def cut(self, examples: Sequence[Example], cutter: Cutter) -> list[Window]:
+        prompt, mask, windows = spare_ids(self.length), cutter.vocabulary.special["mask"], []
+        shorter = cutter.leaving(self.length + 1, "the prompt")
+        for window in shorter.truncating([example.texts for example in examples]):
+            first, *text, end = window.tokens
+            tokens = [first, *prompt, *text, mask, end]
+            is_pair = window.first_length < len(window.tokens)
+            part = window.first_length + self.length if is_pair else len(tokens)
+            windows.append(window._replace(tokens=tokens, first_length=part, reads=len(tokens) - 2))
+        return windows
+
+    def logits(
+        self, model: Model, batch: Batch, backend: Backend, key: Array | None = None
+    ) -> Array:
+        """With no dropout, since the model is not being fitted."""
+        states = model.encode(batch, backend, only=batch.targets[HEAD].positions)
+        table, among = model.encoder.tokens[...], np.concatenate(self.pieces)
+        by_piece = model.heads[HEAD](states.astype(jnp.float32), table, among)
+        ends = np.cumsum([len(pieces) for pieces in self.pieces])
+        return jnp.stack([word.mean(-1) for word in jnp.split(by_piece, ends[:-1], -1)], -1)

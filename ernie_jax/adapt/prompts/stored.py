@@ -1,0 +1,39 @@
+"""A soft prompt as one small file, which names the model that it steers."""
+
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from ernie_jax import files, tensor_files
+from ernie_jax.errors import UserError
+
+FILE, VERSION = "prompt.safetensors", 1
+
+
+class StoredPrompt(NamedTuple):
+    vectors: np.ndarray
+    model: str
+    checksum: str  # Of that model's weights.
+    tuning: dict[str, Any]  # As a tuned model's.
+
+    def write(self, folder: Path) -> None:
+        about = {"model": self.model, "checksum": self.checksum, "tuning": self.tuning}
+        tensor_files.write(folder / FILE, {"prompt": self.vectors}, about, VERSION)
+
+    @classmethod
+    def find(cls, name: str | Path) -> Self | None:
+        """In a file, or in the folder that holds one."""
+        path = files.path_of(name)
+        path = path if files.is_file(path) else path / FILE
+        if not files.is_file(path):
+            return None
+        tensors, about = tensor_files.read(path, "prompt", VERSION)
+        return cls(tensors["prompt"], **about)
+
+    def require(self, model: str, checksum: str) -> None:
+        if checksum != self.checksum:
+            raise UserError(
+                f"{model} does not have the weights that the prompt was tuned for, "
+                f"which were then in {self.model}."
+            )

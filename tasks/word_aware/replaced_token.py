@@ -1,0 +1,19 @@
+"""Replaced-token detection, ELECTRA's objective: spot the pieces that a generator put in."""
+
+from dataclasses import dataclass, replace
+
+from ernie_jax.corpus.store import Corpus
+from ernie_jax.data.schema import Head
+from ernie_jax.tasks.word_aware.knowledge_masking import TokenMasking
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplacedToken(TokenMasking):
+    """The labels are the generator's. The detector's follow from what it draws."""
+
+    name = "replaced_token"
+    fates = 0.85, 0.0
+    weight: float = 50.0  # Of the detector's loss; the generator's is 1.
+
+    def head(self, corpus: Corpus) -> Head:
+        return replace(super().head(corpus), level="replaced")
