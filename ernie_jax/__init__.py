@@ -7,6 +7,7 @@ from ernie_jax.errors import DivergedError, Outage, Stopped, UserError
 
 if TYPE_CHECKING:
     from ernie_jax.workflows.demo import demo
+    from ernie_jax.workflows.dialogue import Speaker, evaluate_dialogue, train_dialogue
     from ernie_jax.workflows.embed import embed
     from ernie_jax.workflows.evaluate import evaluate
     from ernie_jax.workflows.export import export
@@ -23,11 +24,13 @@ __version__ = "0.1.0"
 __all__ = [
     "DivergedError",
     "Outage",
+    "Speaker",
     "Stopped",
     "UserError",
     "demo",
     "embed",
     "evaluate",
+    "evaluate_dialogue",
     "export",
     "finetune",
     "meta_prompt",
@@ -37,6 +40,7 @@ __all__ = [
     "pretrain",
     "report",
     "show",
+    "train_dialogue",
 ]
 
 
@@ -44,4 +48,5 @@ def __getattr__(name: str) -> Any:
     """Imports a workflow on first use, so that each command loads only what it needs."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"ernie_jax.workflows.{name}"), name)
+    module = "dialogue" if name in ("Speaker", "evaluate_dialogue", "train_dialogue") else name
+    return getattr(importlib.import_module(f"ernie_jax.workflows.{module}"), name)

@@ -15,7 +15,7 @@ from tests import texts
 def test_a_primed_model_reads_its_neighbours_and_knows_frequencies(
     corpus, documents, tmp_path, width, heads
 ):
-    shape = {"width": width, "heads": heads, "primed": True}
+    shape = {"width": width, "heads": heads, "primed": True, "init_scale": 0.05}
     bindings = {f"EncoderConfig.{name}": value for name, value in shape.items()}
     bindings |= {"TRAIN_STEPS": 1, "LEARNING_RATE": 0.0, "Run.eval_batches": 0}
     bindings |= {"Schedule.tasks": ["knowledge_masking"]}

@@ -7,6 +7,8 @@ import numpy as np
 
 from ernie_jax.errors import require
 
+_MOST_BEAMS = 128
+
 
 @dataclass(frozen=True)
 class Dpt:
@@ -38,10 +40,79 @@ class MetaPrompt:
 
 
 @dataclass(frozen=True)
+class Decoding:
+    beams: int | None = None  # None is 4, or 1 when sampling. With 1 it is greedy.
+    groups: int = 1  # Of beams, for diverse search.
+    diversity: float = 1.0  # What a piece costs a group for each earlier group that took it.
+    top_p: float | None = None  # If set, each beam is a sample from this much of the chance.
+    length_penalty: float = 1.0  # Hypotheses are ranked by log-probability / length ** this.
+    no_repeat: int = 0  # No run of so many pieces occurs twice.
+    longest: int | None = None  # In pieces; at most, and by default, the longest training target.
+    similarity: float | None = None  # Its weight in CoNT's re-ranking; None is 0.5.
+
+    def __post_init__(self) -> None:
+        require(1 <= self.width <= _MOST_BEAMS, f"Decoding.beams is from 1 to {_MOST_BEAMS}.")
+        require(
+            self.groups > 0 and not self.width % self.groups,
+            "Decoding.groups must divide the beams.",
+        )
+        require(self.top_p is None or 0 < self.top_p <= 1, "Decoding.top_p is above 0, at most 1.")
+        require(self.top_p is None or self.groups == 1, "Decoding.groups is not for sampling.")
+        require(
+            self.no_repeat >= 0 and self.diversity >= 0,
+            "Decoding's no_repeat and diversity cannot be negative.",
+        )
+        require(self.longest is None or self.longest > 0, "Decoding.longest must be at least 1.")
+        require(0 <= (self.similarity or 0) <= 1, "Decoding.similarity is from 0 to 1.")
+
+    @property
+    def width(self) -> int:
+        return (4 if self.top_p is None else 1) if self.beams is None else self.beams
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contrast:
+    warm_up: float = 0.8  # The share of the steps that learn by likelihood alone.
+    decoded: int = 12  # The candidates that the model writes for each example.
+    candidates: int = 16  # Those that are ranked, with the reference and the batch's targets.
+    margin: float = 0.01
+    naive: bool = False  # InfoNCE against the batch's targets, as a baseline.
+    temperature: float = 0.1  # InfoNCE's.
+
+    def __post_init__(self) -> None:
+        require(0 <= self.warm_up < 1, "Contrast.warm_up is from 0 to below 1.")
+        require(1 <= self.decoded <= _MOST_BEAMS, f"Contrast.decoded is from 1 to {_MOST_BEAMS}.")
+        require(self.candidates > 1, "Contrast.candidates must be at least 2.")
+        require(self.temperature > 0, "Contrast.temperature must be above 0.")
+
+
+@dataclass(frozen=True)
+class Control:
+    """Of a dialogue."""
+
+    neighbours: int | None = None  # The pasts to choose among. None is 2%, from 32 to 1,024.
+    strength: float = 15.0  # The most that guiding adds to a logit for one word.
+    window: int = 4  # The words ahead that guide.
+    samples: int = 10  # The guided replies to choose among.
+    vectors: str | None = None  # A file of word vectors. None is the model's own embeddings.
+
+    def __post_init__(self) -> None:
+        require(self.neighbours is None or self.neighbours > 0, "Control.neighbours starts at 1.")
+        require(
+            self.window > 0 and self.strength >= 0,
+            "Control's window and strength must be positive.",
+        )
+        require(1 <= self.samples <= _MOST_BEAMS, f"Control.samples is from 1 to {_MOST_BEAMS}.")
+
+
+@dataclass(frozen=True)
 class Methods:
     dpt: Dpt = Dpt()
     prompt: Prompt = Prompt()
     meta_prompt: MetaPrompt = MetaPrompt()
+    decoding: Decoding = Decoding()
+    contrast: Contrast = Contrast()
+    control: Control = Control()
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import orjson
 import xxhash
@@ -14,6 +14,9 @@ from ernie_jax.adapt.table import Fields, Row, Table
 from ernie_jax.corpus.hashing import key_of, permutation
 from ernie_jax.corpus.lines import is_blank
 from ernie_jax.errors import UserError
+
+Item = TypeVar("Item")
+_HELD_OUT, _MOST_HELD_OUT = 0.05, 256
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,12 @@ def draw_shots(examples: Sequence[Example], count: int, seed: int) -> list[Examp
         if len(numbers) < count:
             raise UserError(f"--shots is {count}, but {label!r} has {len(numbers)} example(s).")
     return [examples[n] for n in sorted(n for some in by_label.values() for n in some[:count])]
+
+
+def hold_out(items: Sequence[Item]) -> list[Item]:
+    """A few of the distinct items, chosen by hash."""
+    distinct = sorted(set(items), key=key_of)
+    return distinct[: max(1, min(_MOST_HELD_OUT, int(_HELD_OUT * len(distinct))))]
 
 
 def _rows(table: Table, fields: Fields) -> tuple[list[Row], int]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
+from ernie_jax.adapt.generation.cont import Cont
 from ernie_jax.adapt.kinds import KINDS
 from ernie_jax.adapt.kinds.kind import Kind
 from ernie_jax.adapt.prompts.dpt import DptClassification
@@ -11,7 +12,7 @@ from ernie_jax.adapt.prompts.dpt_answering import DptAnswering
 from ernie_jax.adapt.prompts.soft import Prompted
 from ernie_jax.errors import UserError
 
-_ALL: tuple[type[Kind], ...] = (*KINDS.values(), DptClassification, DptAnswering, Prompted)
+_ALL: tuple[type[Kind], ...] = (*KINDS.values(), DptClassification, DptAnswering, Prompted, Cont)
 METHODS = tuple(dict.fromkeys(cls.method for cls in _ALL))
 
 

@@ -13,11 +13,12 @@ from ernie_jax.corpus.columns import Column
 from ernie_jax.corpus.readers import TEXT_FIELDS
 from ernie_jax.errors import UserError
 
-Layout = Literal["texts", "words", "questions"]
+Layout = Literal["texts", "words", "questions", "sequences"]
 
 SCORES = ("score", "similarity", "relatedness_score")
 QUERIES = ("query", "question")
 _TEXT = (*TEXT_FIELDS, "review", "tweet", "comment", "message", "utterance", "query", "question")
+_SOURCES = ("source", "src", "mr")
 _CANDIDATES = ("passage", "document", "context", "sentence", "text", "title", "answer")
 _PAIRS = (
     *((f"{n}1", f"{n}2") for n in ("sentence", "question", "text")),
@@ -31,10 +32,12 @@ _PAIRS = (
 _TEXTS: dict[Layout, Sequence[Sequence[tuple[str, ...]]]] = {
     "questions": [[("question",), ("context",)]],
     "words": [[("tokens", "words")]],
+    "sequences": [[_SOURCES], [("input", "prompt", "article", "document")], [_TEXT]],
     "texts": [*([(first,), (second,)] for first, second in _PAIRS), [_TEXT]],
 }
 _LABELS: dict[Layout, tuple[str, ...]] = {
     "questions": ("answers", "answer"),
+    "sequences": (*"target tgt ref reference output summary highlights response".split(),),
     "words": ("tags", "ner_tags", "labels", "label", "ner"),
     "texts": (
         *"label labels gold_label class category target sentiment intent topic rating".split(),
@@ -91,6 +94,8 @@ class Table:
             # A column of tokens may also lie beside a text and its one label.
             is_beside = self._texts("texts") and self._has((label or "label",))
             layout = None if is_beside else "words"
+        if layout is None and self._has(_SOURCES) and not (texts or label or self._texts("texts")):
+            layout = "sequences" if self._has(_LABELS["sequences"]) else None
         layout = layout or "texts"
         way = [(name,) for name in texts] or self._texts(layout) or _TEXTS[layout][-1]
         if len(way) not in {len(usual) for usual in _TEXTS[layout]}:

@@ -6,7 +6,7 @@ import typer
 from typer import Argument, Option
 
 import ernie_jax
-from ernie_jax.cli import downstream, launch
+from ernie_jax.cli import dialogue, downstream, launch
 from ernie_jax.cli.options import Bindings, Encoding, GinFiles, Model
 from ernie_jax.errors import Status
 
@@ -18,6 +18,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(downstream.app)
+app.add_typer(dialogue.app, name="dialogue")
 app.add_typer(launch.app, name="launch")
 
 CorpusFolder = Annotated[str, Argument(help="A folder made by prepare.")]

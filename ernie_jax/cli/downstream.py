@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 import ernie_jax
-from ernie_jax.cli.options import Bindings, Encoding, GinFiles, Model
+from ernie_jax.cli.options import Bindings, Encoding, GinFiles, Model, Out
 from ernie_jax.errors import UserError, require
 
 app = typer.Typer()
@@ -21,7 +21,6 @@ Names = Annotated[
     list[str] | None,
     Option("--name", metavar="LABEL=WORDS", help="What to call a label; by default, itself."),
 ]
-Out = Annotated[str, Option(help="The folder to make or resume.")]
 
 
 def _by_label(flag: str, given: list[str] | None) -> dict[str, str]:
@@ -46,7 +45,7 @@ def finetune(
     dev: Annotated[str, Option(metavar="FILE", help="Those that choose the best epoch.")],
     out: Out,
     method: Annotated[
-        str | None, Option(metavar="head|dpt|prompt", help="By default a new head.")
+        str | None, Option(metavar="head|dpt|prompt|mle|cont", help="By default a new head.")
     ] = None,
     epochs: Annotated[int | None, Option(help="By default 3, or more for a small set.")] = None,
     shots: Annotated[int | None, Option(help="Train on so many examples of each label.")] = None,
@@ -56,7 +55,7 @@ def finetune(
     kind: Annotated[
         str | None,
         Option(
-            metavar="classification|regression|ranking|tagging|answering",
+            metavar="classification|regression|ranking|tagging|answering|generation",
             help="By default inferred from the columns.",
         ),
     ] = None,
@@ -141,6 +140,8 @@ def predict(
     file: Texts,
     model: Annotated[str | None, Option(help="Where a prompt's model is, if it moved.")] = None,
     text_field: TextFields = None,
+    beams: Annotated[int | None, Option(help="For generation: by default 4; 1 is greedy.")] = None,
+    top_p: Annotated[float | None, Option(help="For generation: sample instead.")] = None,
     all_scores: Annotated[bool, Option("--all-scores", help="Give every label's chance.")] = False,
     encoding: Encoding = "utf-8",
     gin_file: GinFiles = None,
@@ -149,7 +150,9 @@ def predict(
     """Print a tuned model's answer for each row, as JSON Lines."""
     from ernie_jax.workflows.predict import predict_in_parts
 
-    how = model, text_field or (), encoding, all_scores, (gin_file or (), gin or ())
+    chosen = {"beams": beams, "top_p": top_p}
+    bindings = [f"Decoding.{name} = {value}" for name, value in chosen.items() if value is not None]
+    how = model, text_field or (), encoding, all_scores, (gin_file or (), [*bindings, *(gin or ())])
     for part in predict_in_parts(tuned, file, *how):
         print("\n".join(json.dumps(one, ensure_ascii=False, default=str) for one in part))
 

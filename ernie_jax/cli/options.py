@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 Model = Annotated[str, Argument(help="A run, a model's folder or a Hugging Face name.")]
+Out = Annotated[str, Option(help="The folder to make or resume.")]
 Encoding = Annotated[str, Option(help="The files' encoding.")]
 GinFiles = Annotated[
     list[str] | None,

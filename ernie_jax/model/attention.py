@@ -20,10 +20,17 @@ def same_example(segments: Segments) -> Bool[Array, "rows 1 length length"]:
 def masked_attention(
     q: Heads, k: Heads, v: Heads, mask: Bool[Array, "rows 1 length length"]
 ) -> Heads:
-    q, k, v = (x.swapaxes(1, 2) for x in (q / math.sqrt(q.shape[-1]), k, v))
+    return attention_by_head(q.swapaxes(1, 2), k.swapaxes(1, 2), v.swapaxes(1, 2), mask).swapaxes(
+        1, 2
+    )
+
+
+def attention_by_head(q: Array, k: Array, v: Array, mask: Array) -> Array:
+    """For arrays laid out as [row, head, position, head_size]."""
+    q = q / math.sqrt(q.shape[-1])
     scores = jnp.einsum("bhqd,bhkd->bhqk", q, k, preferred_element_type=jnp.float32)
     weights = _softmax(jnp.where(mask, scores, -1e30))
-    return jnp.einsum("bhqk,bhkd->bhqd", weights.astype(v.dtype), v).swapaxes(1, 2)
+    return jnp.einsum("bhqk,bhkd->bhqd", weights.astype(v.dtype), v)
 
 
 @jax.custom_jvp

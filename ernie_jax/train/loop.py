@@ -24,6 +24,11 @@ class Finished(NamedTuple):
     waited: float  # How much of that went to waiting for inputs.
     state: State | None  # Valid until the next step is asked for.
 
+    @property
+    def losses(self) -> dict[str, float]:
+        """The loss's parts, by name."""
+        return {key[5:]: value for key, value in self.metrics.items() if key.startswith("loss.")}
+
 
 def train(
     step: Callable[[State, Inputs], tuple[State, Scalars]],

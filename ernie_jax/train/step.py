@@ -37,6 +37,8 @@ class Goal:
     count: Callable[[Any], Scalars]
     # (weights, frozen, rows, counts, key) to a loss and metrics that add up over microbatches.
     loss: Callable[[Parameters, Any, Any, Scalars, Array], tuple[Array, Scalars]]
+    # From the weights and a whole batch to the batch that is trained on. It has no gradient.
+    prepare: Callable[[Parameters, Any], Any] = lambda weights, batch: batch
 
 
 def gradients(
@@ -50,9 +52,10 @@ def gradients(
         (loss, metrics), gradient = differentiate(parameters, frozen, batch, counts, key)
         return gradient, {**metrics, "loss": loss}
 
-    counts = goal.count(inputs.batch)
+    batch = goal.prepare(parameters, inputs.batch)
+    counts = goal.count(batch)
     of_all = summed_over_rows(partial(_in_turns, of_rows, microbatches), mesh)
-    gradient, metrics = of_all((parameters, inputs.frozen, counts, inputs.key), inputs.batch)
+    gradient, metrics = of_all((parameters, inputs.frozen, counts, inputs.key), batch)
     return gradient, metrics, counts
 
 

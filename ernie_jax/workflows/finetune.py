@@ -9,6 +9,7 @@ import numpy as np
 from ernie_jax import files
 from ernie_jax.adapt import methods
 from ernie_jax.adapt.config import Wishes
+from ernie_jax.adapt.kinds.kind import Given
 from ernie_jax.adapt.labelled import Labelled, draw_shots
 from ernie_jax.adapt.metrics import Scores
 from ernie_jax.adapt.prompts.stored import StoredPrompt
@@ -49,6 +50,7 @@ def finetune(
     known = ", ".join(methods.METHODS)
     require(method in (None, *methods.METHODS), f"--method is one of {known}; got {method!r}.")
     folder = tuning_folder(out)
+    kind = kind or ("generation" if method in ("mle", "cont") else None)
     task = Labelled.read(train, dev, kind, names_of(text_field), label_field, encoding)
     chosen = methods.choose(method, task.kind.name)
     for wish, value in {"names": names, "cue": cue, "prompt": prompt}.items():
@@ -68,7 +70,9 @@ def finetune(
     wishes = Wishes(names or {}, cue, _starting_prompt(prompt, base) if prompt else None)
     task = replace(
         task,
-        kind=chosen.upon(task.kind, wishes, downstream.methods, start.model.vocabulary),
+        kind=chosen.upon(
+            Given(task.kind, task.train, downstream.cutter, downstream.methods, wishes)
+        ),
         train=draw_shots(task.train, shots, downstream.run.seed) if shots else task.train,
     )
     return tune(task, base, downstream, folder, epochs, Terminal(quiet), wishes.prompt)

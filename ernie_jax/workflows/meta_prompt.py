@@ -11,14 +11,13 @@ from ernie_jax import files
 from ernie_jax.adapt.config import Wishes
 from ernie_jax.adapt.epochs import USUAL_EPOCHS
 from ernie_jax.adapt.kinds import Classification
-from ernie_jax.adapt.kinds.kind import Example
-from ernie_jax.adapt.labelled import Labelled
+from ernie_jax.adapt.kinds.kind import Example, Given
+from ernie_jax.adapt.labelled import Labelled, hold_out
 from ernie_jax.adapt.metrics import Scores
 from ernie_jax.adapt.prompts import pool as pools
 from ernie_jax.adapt.prompts.maml import MetaPrompted
 from ernie_jax.adapt.prompts.soft import Prompted
 from ernie_jax.adapt.table import Fields
-from ernie_jax.corpus.hashing import key_of
 from ernie_jax.errors import UserError, nearest, require
 from ernie_jax.workflows import settings
 from ernie_jax.workflows.downstream import Downstream, names_of, rows_of
@@ -29,7 +28,6 @@ from ernie_jax.workflows.terminal import Terminal
 from ernie_jax.workflows.tuned import head_start, tune, tuning_folder
 
 METHODS = ("maml", "first-order", "ppt")
-_HELD_OUT, _MOST_HELD_OUT = 0.05, 256
 _THRESHOLD = 0.5
 
 
@@ -75,9 +73,8 @@ def meta_prompt(
             pool, pool, "classification", names_of(text_field), label_field, encoding
         )
     train, dev = _split(task.train)
-    plain = Prompted.upon(
-        task.kind, Wishes(names or {}), downstream.methods, start.model.vocabulary
-    )
+    wishes = Wishes(names or {})
+    plain = Prompted.upon(Given(task.kind, train, downstream.cutter, downstream.methods, wishes))
     count = len(plain.labels) if clustering == "label" else tasks
     size = 2 * meta.examples * count
     require(len(train) >= size, f"{count} tasks need {size} examples; the pool has {len(train)}.")
@@ -140,9 +137,8 @@ def _label(
 
 
 def _split(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:
-    """By the hash of the text, so that no copy of a held-out text is trained on."""
-    distinct = sorted({example.texts for example in examples}, key=key_of)
-    held_out = set(distinct[: max(1, min(_MOST_HELD_OUT, int(_HELD_OUT * len(distinct))))])
+    """No copy of a held-out text is trained on."""
+    held_out = set(hold_out([example.texts for example in examples]))
     train = [example for example in examples if example.texts not in held_out]
     return train, [example for example in examples if example.texts in held_out]
 

@@ -49,7 +49,7 @@ def predict_in_parts(
         terminal.note(f"{tuned} is unfinished; this is its best epoch so far.")
     kind = methods.restore(record)
     parts = rows_of(source, Fields(kind.layout, record["texts"]), text_field, encoding)
-    downstream, truncated = Downstream(start, *gin, kind.defaults()), 0
+    downstream, truncated = Downstream(start, *gin, kind.bindings()), 0
     engine, weights = downstream.load([kind.head], kind.model)
     predictor = kind.predictor(engine, downstream.cutter, downstream.methods)
     for rows in parts:

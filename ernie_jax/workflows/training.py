@@ -130,8 +130,7 @@ class Training:
         targets = {head: values[f"targets.heads.{head.name}"] for head in curriculum.heads}
         flops = curriculum.flops(values["tokens"], values["attended"], targets)
         # A part of a head, such as its generator, has a loss under a longer name.
-        losses = {key[5:]: value for key, value in values.items() if key.startswith("loss.")}
-        names = turn.task.split("+")
+        losses, names = finished.losses, turn.task.split("+")
         return {
             "step": finished.step,
             "stage": turn.stage,

@@ -112,10 +112,12 @@ class Tuning:
         return learning_rate(self.run.optimizer, step, step, self.plan.steps)
 
     def _line(self, finished: loop.Finished) -> Line:
+        parts = finished.losses
         return {
             "step": finished.step,
             "epoch": bisect.bisect_left(self.plan.ends, finished.step) + 1,
             **{name: finished.metrics[name] for name in ("loss", "tokens", "gradient_norm")},
+            **({"losses": parts} if parts else {}),
             "learning_rate": self._rate(finished.step),
             "time": time.time(),
             "seconds": finished.seconds,

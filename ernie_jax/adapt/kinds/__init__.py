@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from ernie_jax.adapt.kinds import cells
 from ernie_jax.adapt.kinds.answering import Answering
 from ernie_jax.adapt.kinds.classification import Classification
+from ernie_jax.adapt.kinds.generation import Generation
 from ernie_jax.adapt.kinds.kind import Kind
 from ernie_jax.adapt.kinds.scoring import Ranking, Regression
 from ernie_jax.adapt.kinds.tagging import Tagging
@@ -13,13 +14,14 @@ from ernie_jax.adapt.table import QUERIES, SCORES, Fields, Row
 from ernie_jax.errors import UserError
 
 KINDS: dict[str, type[Kind]] = {
-    kind.name: kind for kind in (Classification, Regression, Ranking, Tagging, Answering)
+    kind.name: kind
+    for kind in (Classification, Regression, Ranking, Tagging, Answering, Generation)
 }
 
 
 def infer(fields: Fields, rows: Sequence[Row]) -> type[Kind]:
     if fields.layout != "texts":
-        return Tagging if fields.layout == "words" else Answering
+        return next(kind for kind in KINDS.values() if kind.layout == fields.layout)
     if str(fields.label).casefold() in SCORES:
         return _ranking_or(Regression, fields, rows)
     # Numbers with a slip or two, or with decimal commas, are not classes.

@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ernie_jax.adapt import metrics
 from ernie_jax.adapt.kinds import cells
-from ernie_jax.adapt.kinds.kind import Example, Kind, Prediction, softmax
+from ernie_jax.adapt.kinds.kind import Example, OnePass, Prediction, softmax
 from ernie_jax.adapt.packing import HEAD
 from ernie_jax.adapt.table import Row
 from ernie_jax.adapt.windows import Cutter, Window
@@ -40,7 +40,7 @@ class _Span(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Answering(Kind):
+class Answering(OnePass):
     """A window without the answer points at its [CLS]."""
 
     name = "answering"

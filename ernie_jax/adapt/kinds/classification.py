@@ -10,7 +10,7 @@ from jaxtyping import Array
 
 from ernie_jax.adapt import metrics
 from ernie_jax.adapt.kinds import cells
-from ernie_jax.adapt.kinds.kind import Example, Kind, Prediction, class_of, softmax
+from ernie_jax.adapt.kinds.kind import Example, OnePass, Prediction, class_of, softmax
 from ernie_jax.adapt.packing import HEAD
 from ernie_jax.adapt.table import Row
 from ernie_jax.adapt.windows import Cutter, Window
@@ -24,7 +24,7 @@ _MISSING = {"nan", "null", "n/a", "#n/a", "-"}
 
 
 @dataclass(frozen=True)
-class Classification(Kind):
+class Classification(OnePass):
     name = "classification"
     labels: Sequence[str]
 

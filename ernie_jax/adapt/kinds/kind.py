@@ -40,6 +40,14 @@ class Example(NamedTuple):
     task: int = 0  # In meta-learning.
 
 
+class Given(NamedTuple):
+    plain: "Kind"  # As `fit` made it.
+    examples: Sequence[Example]
+    cutter: Cutter
+    methods: Methods
+    wishes: Wishes
+
+
 Predictor = Callable[[Parameters, Sequence[Example], Sequence[Window]], list[Prediction]]
 
 
@@ -77,29 +85,28 @@ class Kind(ABC):
     def windows(self, examples: Sequence[Example], cutter: Cutter) -> list[Window]: ...
 
     @abstractmethod
-    def loss(self, logits: Array, batch: Batch) -> Array:
-        """Summed over the batch's targets."""
+    def summed_loss(self, model: Model, batch: Batch, backend: Backend, key: Array | None) -> Array:
+        """Over the batch's targets, with dropout if there is a key."""
 
     @abstractmethod
-    def decode(
-        self, examples: Sequence[Example], windows: Sequence[Window], logits: Sequence[np.ndarray]
-    ) -> list[Prediction]:
-        """One prediction an example, from the head's outputs for each window."""
+    def predictor(self, engine: Engine, cutter: Cutter, methods: Methods) -> Predictor: ...
 
     @abstractmethod
     def score(self, examples: Sequence[Example], predictions: Sequence[Prediction]) -> Scores: ...
 
     @classmethod
-    def upon(
-        cls, plain: "Kind", wishes: Wishes, methods: Methods, vocabulary: Vocabulary
-    ) -> "Kind":
-        """From the kind's first method, as `fit` made it."""
-        return plain
+    def upon(cls, given: Given) -> "Kind":
+        """With all that the method needs of the model and the settings."""
+        return given.plain
 
     @classmethod
     def defaults(cls) -> dict[str, Any]:
         """Gin bindings, which the user's override."""
         return {}
+
+    def bindings(self) -> dict[str, Any]:
+        """Likewise, once it is tuned."""
+        return self.defaults()
 
     @property
     def head(self) -> Head:
@@ -115,11 +122,6 @@ class Kind(ABC):
     def trains(self, name: str) -> bool:
         return True
 
-    def logits(
-        self, model: Model, batch: Batch, backend: Backend, key: Array | None = None
-    ) -> Array:
-        return forward.logits(model, batch, backend, key)
-
     def plan(self, windows: Sequence[Window], budget: Budget) -> Plan:
         return Epochs.of(windows, budget).plan(windows, budget, self.labels_by_token)
 
@@ -133,8 +135,8 @@ class Kind(ABC):
         def loss(
             trained: Parameters, frozen: Parameters, batch: Batch, totals: Scalars, key: Array
         ) -> tuple[Array, Scalars]:
-            logits = self.logits(blueprint.bind(frozen | trained), batch, backend, key)
-            mean = self.loss(logits, batch) / jnp.maximum(1, totals[f"heads.{HEAD}"])
+            summed = self.summed_loss(blueprint.bind(frozen | trained), batch, backend, key)
+            mean = summed / jnp.maximum(1, totals[f"heads.{HEAD}"])
             return mean, {"tokens": (batch.segments > 0).sum()}
 
         return Goal(count, loss)
@@ -142,6 +144,28 @@ class Kind(ABC):
     def finish(self, parameters: Parameters) -> Parameters:
         """The weights as they are used, from those that are trained."""
         return parameters
+
+
+class OnePass(Kind):
+    """A kind whose predictions follow from the logits of one pass over each window."""
+
+    @abstractmethod
+    def loss(self, logits: Array, batch: Batch) -> Array:
+        """Summed over the batch's targets."""
+
+    @abstractmethod
+    def decode(
+        self, examples: Sequence[Example], windows: Sequence[Window], logits: Sequence[np.ndarray]
+    ) -> list[Prediction]:
+        """One prediction an example, from the head's outputs for each window."""
+
+    def logits(
+        self, model: Model, batch: Batch, backend: Backend, key: Array | None = None
+    ) -> Array:
+        return forward.logits(model, batch, backend, key)
+
+    def summed_loss(self, model: Model, batch: Batch, backend: Backend, key: Array | None) -> Array:
+        return self.loss(self.logits(model, batch, backend, key), batch)
 
     def predictor(self, engine: Engine, cutter: Cutter, methods: Methods) -> Predictor:
         logits = Inference(self.logits, self.level == "token", engine)

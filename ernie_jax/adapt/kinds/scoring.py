@@ -11,7 +11,7 @@ from jaxtyping import Array
 
 from ernie_jax.adapt import metrics
 from ernie_jax.adapt.kinds import cells
-from ernie_jax.adapt.kinds.kind import Example, Kind, Prediction
+from ernie_jax.adapt.kinds.kind import Example, OnePass, Prediction
 from ernie_jax.adapt.packing import HEAD
 from ernie_jax.adapt.table import Row
 from ernie_jax.adapt.windows import Cutter, Window
@@ -21,7 +21,7 @@ from ernie_jax.model.parameters import Parameters
 
 
 @dataclass(frozen=True)
-class _Scoring(Kind):
+class _Scoring(OnePass):
     """The head learns `(label - offset) / scale`."""
 
     offset: float

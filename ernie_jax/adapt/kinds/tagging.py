@@ -13,7 +13,7 @@ from jaxtyping import Array
 from ernie_jax.adapt import metrics
 from ernie_jax.adapt.kinds import cells
 from ernie_jax.adapt.kinds.classification import in_order
-from ernie_jax.adapt.kinds.kind import Example, Kind, Prediction, class_of
+from ernie_jax.adapt.kinds.kind import Example, OnePass, Prediction, class_of
 from ernie_jax.adapt.packing import HEAD
 from ernie_jax.adapt.table import Row
 from ernie_jax.adapt.windows import Cutter, Window
@@ -27,7 +27,7 @@ _WORD = re.compile(f"[^\\W{HAN}]+|\\S")
 
 
 @dataclass(frozen=True)
-class Tagging(Kind):
+class Tagging(OnePass):
     """Words are joined into running text and tokenized as such, as in pre-training.
 
     A word's first piece gives its tag. In Chinese its other pieces learn to continue it, so that

@@ -10,10 +10,9 @@ from jaxtyping import Array
 from optax.losses import sigmoid_binary_cross_entropy
 from scipy.special import expit
 
-from ernie_jax.adapt.config import Methods, Wishes
 from ernie_jax.adapt.forward import noise_for
 from ernie_jax.adapt.kinds.classification import Classification
-from ernie_jax.adapt.kinds.kind import Example, Kind
+from ernie_jax.adapt.kinds.kind import Example, Given
 from ernie_jax.adapt.packing import HEAD
 from ernie_jax.adapt.prompts.names import names_of, pieces_of
 from ernie_jax.adapt.prompts.spare import SPARE, SpareModel, spare_ids
@@ -45,7 +44,8 @@ class DptClassification(Classification):
     pieces: Sequence[Sequence[int]]  # Of each name, with its comma.
 
     @classmethod
-    def upon(cls, plain: Kind, wishes: Wishes, methods: Methods, vocabulary: Vocabulary) -> Self:
+    def upon(cls, given: Given) -> Self:
+        plain, wishes, vocabulary = given.plain, given.wishes, given.cutter.vocabulary
         names = names_of(plain.outputs, wishes.names)
         pieces_of(names, vocabulary)
         cue = vocabulary.encode(f"{wishes.cue or 'label'}: _")

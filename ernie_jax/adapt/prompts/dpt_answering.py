@@ -13,14 +13,12 @@ from optax.losses import sigmoid_binary_cross_entropy
 from scipy.special import expit
 
 from ernie_jax.adapt import metrics
-from ernie_jax.adapt.config import Methods, Wishes
 from ernie_jax.adapt.forward import noise_for
 from ernie_jax.adapt.kinds.answering import Answer, Answering, in_users_text
-from ernie_jax.adapt.kinds.kind import Example, Kind, Prediction
+from ernie_jax.adapt.kinds.kind import Example, Given, Prediction
 from ernie_jax.adapt.packing import HEAD
 from ernie_jax.adapt.windows import Cutter, Window
 from ernie_jax.corpus.documents import HAN, clean
-from ernie_jax.corpus.vocabulary import Vocabulary
 from ernie_jax.data.schema import UNSCORED, Batch, Head
 from ernie_jax.model.backend import Backend
 from ernie_jax.model.config import EncoderConfig
@@ -38,9 +36,10 @@ class DptAnswering(Answering):
     answer_is_replaced: bool
 
     @classmethod
-    def upon(cls, plain: Kind, wishes: Wishes, methods: Methods, vocabulary: Vocabulary) -> Self:
+    def upon(cls, given: Given) -> Self:
+        plain, settings = given.plain, given.methods.dpt
         assert isinstance(plain, Answering)
-        return cls(plain.may_abstain, methods.dpt.threshold, methods.dpt.answer_is_replaced)
+        return cls(plain.may_abstain, settings.threshold, settings.answer_is_replaced)
 
     def model(self, config: EncoderConfig, heads: Sequence[Head]) -> Model:
         model = Model(config, [])

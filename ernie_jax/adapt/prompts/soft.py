@@ -8,9 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from ernie_jax.adapt.config import Methods, Wishes
 from ernie_jax.adapt.kinds.classification import Classification
-from ernie_jax.adapt.kinds.kind import Example, Kind
+from ernie_jax.adapt.kinds.kind import Example, Given
 from ernie_jax.adapt.packing import HEAD
 from ernie_jax.adapt.prompts.names import names_of, pieces_of
 from ernie_jax.adapt.prompts.spare import SPARE, SpareModel, spare_ids
@@ -38,9 +37,10 @@ class Prompted(Classification):
     length: int
 
     @classmethod
-    def upon(cls, plain: Kind, wishes: Wishes, methods: Methods, vocabulary: Vocabulary) -> Self:
+    def upon(cls, given: Given) -> Self:
+        plain, wishes, vocabulary = given.plain, given.wishes, given.cutter.vocabulary
         names = names_of(plain.outputs, wishes.names)
-        length = methods.prompt.length if wishes.prompt is None else len(wishes.prompt)
+        length = given.methods.prompt.length if wishes.prompt is None else len(wishes.prompt)
         return cls(plain.outputs, names, pieces_of(names, vocabulary), length)
 
     @classmethod

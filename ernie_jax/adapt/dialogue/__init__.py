@@ -1,0 +1,1 @@
+"""Long-term control: a speaker who works given words into a conversation (FOP)."""

@@ -1,0 +1,131 @@
+"""The next turn for many histories at once, by each method."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from ernie_jax.adapt.config import Control, Decoding
+from ernie_jax.adapt.dialogue import guide
+from ernie_jax.adapt.dialogue.index import Index
+from ernie_jax.adapt.dialogue.logs import Dialogue, source_of
+from ernie_jax.adapt.dialogue.words import unsaid
+from ernie_jax.adapt.generation import prefix
+from ernie_jax.adapt.generation.cache import Texts, read_source
+from ernie_jax.adapt.generation.decoding import Decoded, decode
+from ernie_jax.adapt.generation.writer import Writer
+from ernie_jax.adapt.inference import Engine, Inference
+from ernie_jax.adapt.kinds.generation import Generation
+from ernie_jax.adapt.kinds.kind import Example
+from ernie_jax.adapt.packing import HEAD
+from ernie_jax.adapt.windows import Cutter, Window
+from ernie_jax.corpus.hashing import key_of
+from ernie_jax.data.schema import Batch
+from ernie_jax.model.backend import Backend
+from ernie_jax.model.heads import Model
+from ernie_jax.model.parameters import Parameters
+
+METHODS = ("plain", "words-first", "retrieval", "guided")
+_PLAIN = Decoding(top_p=0.5, no_repeat=4)
+_GUIDED_TOP_P = 0.9
+
+
+class Voices:
+    """One model that speaks as either side."""
+
+    def __init__(
+        self,
+        kind: Generation,
+        engine: Engine,
+        weights: Parameters,
+        cutter: Cutter,
+        control: Control,
+    ) -> None:
+        self.control, self._kind, self._engine = control, kind, engine
+        self._weights, self._cutter = weights, cutter
+        self._keys, self._plain = Inference(_first_states, False, engine), self._writer(_PLAIN)
+
+    def keys(self, histories: Sequence[Dialogue], speaker: str) -> np.ndarray:
+        """The state from which the model would write the next turn's first piece."""
+        return np.asarray(self._keys(self._weights, self._windows(histories, speaker)))
+
+    def speak(self, histories: Sequence[Dialogue], speaker: str) -> list[str]:
+        return [texts[0] for texts in self._write(self._plain, histories, speaker, None)]
+
+    def reply(
+        self,
+        method: str,
+        index: Index,
+        histories: Sequence[Dialogue],
+        words: Sequence[Sequence[str]],
+    ) -> list[str]:
+        """The controlled speaker's. Each history has its `words` that are still to be said."""
+        if method == "plain":
+            return self.speak(histories, index.speaker)
+        if method == "words-first":
+            return list(map(" ".join, words))
+        pairs = zip(self.keys(histories, index.speaker), words, strict=True)
+        found = [index.reply(key, some, self.control.neighbours) for key, some in pairs]
+        if method == "retrieval":
+            return found
+        guides = guide.Guides.of(found, self._cutter, self._kind.longest, self.control.window)
+        samples = self._write(self._guided, histories, index.speaker, guides)
+        return [
+            min(texts, key=lambda text: len(unsaid(some, text)))
+            for texts, some in zip(samples, words, strict=True)
+        ]
+
+    @cached_property
+    def _guided(self) -> Writer:
+        spelt, control = guide.spellings(self._cutter.vocabulary), self.control
+        rows, stems = self._engine.run.encoder.padded_pieces, guide.stem_ids(spelt)
+        given = guide.read_vectors(control.vectors, spelt, rows) if control.vectors else None
+
+        def steering(model: Model, guides: guide.Guides) -> guide.Guiding:
+            # Uncentred, all of a model's embeddings are alike.
+            own = model.encoder.tokens[...] - model.encoder.tokens[...][: len(spelt)].mean(0)
+            vectors = own if given is None else jnp.asarray(given)
+            return guide.Guiding(guides, vectors, stems, control.strength)
+
+        return self._writer(Decoding(control.samples, top_p=_GUIDED_TOP_P), steering)
+
+    def _writer(self, how: Decoding, steering: Any = None) -> Writer:
+        kind = self._kind
+
+        def write(model: Model, batch: tuple[Texts, Any], backend: Backend) -> Decoded:
+            sources, (keys, guides) = batch
+            cache, steer = (
+                read_source(model, sources, backend)[0],
+                steering and steering(model, guides),
+            )
+            return decode(model, cache, backend, kind.marks, how, kind.longest, keys, steer)
+
+        return Writer(write, how.width, self._engine)
+
+    def _write(
+        self, writer: Writer, histories: Sequence[Dialogue], speaker: str, guides: Any
+    ) -> list[list[str]]:
+        """Each history's samples, the likeliest by the piece first."""
+        sources = list(map(prefix.source_of, self._windows(histories, speaker)))
+        keys = np.array([key_of(self._engine.run.seed, *h) % 2**32 for h in histories], np.uint32)
+        return [
+            [
+                self._kind.text_of(
+                    Texts(found.texts.tokens[n], found.texts.lengths[n]), self._cutter
+                )
+                for n in np.argsort(-found.scores(1), kind="stable")
+            ]
+            for found in writer(self._weights, sources, (keys, guides))
+        ]
+
+    def _windows(self, histories: Sequence[Dialogue], speaker: str) -> list[Window]:
+        examples = [Example("", (source_of(history, speaker),)) for history in histories]
+        return self._kind.windows(examples, self._cutter)
+
+
+def _first_states(model: Model, batch: Batch, backend: Backend) -> Array:
+    only = batch.targets[HEAD].positions
+    return prefix.encode(model, batch, backend, only=only).astype(jnp.float32)

@@ -1,0 +1,67 @@
+"""FOP-retrieval: among the pasts nearest to a history, the one whose future has the most words."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from ernie_jax import files, tensor_files
+from ernie_jax.adapt.dialogue.logs import Dialogue, Turn
+from ernie_jax.adapt.dialogue.words import unsaid
+from ernie_jax.errors import require
+
+FILE, VERSION = "index.safetensors", 1
+# The paper searches 1,024 of about 50,000 pasts. Of a small log, that many would not be near.
+_MOST_NEIGHBOURS, _FEWEST_NEIGHBOURS, _SHARE_NEAR = 1024, 32, 0.02
+
+
+def cuts(dialogues: Sequence[Dialogue], speaker: str) -> Iterator[tuple[Dialogue, Dialogue]]:
+    """A past and a future for each of the speaker's turns."""
+    for dialogue in dialogues:
+        for at, turn in enumerate(dialogue):
+            if turn.speaker == speaker:
+                yield dialogue[:at], dialogue[at:]
+
+
+@dataclass(frozen=True)
+class Index:
+    keys: np.ndarray  # For each of the `cuts`.
+    dialogues: Sequence[Dialogue]
+    speaker: str
+    partner: str
+
+    def write(self, folder: Path) -> None:
+        dialogues = [list(map(list, dialogue)) for dialogue in self.dialogues]
+        about = dialogues, self.speaker, self.partner
+        tensor_files.write(folder / FILE, {"dialogue": self.keys}, about, VERSION)
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        advice = files.nearest_to(folder) if not folder.exists() else ""
+        require(files.is_file(folder / FILE), f"dialogue train has not finished {folder}.{advice}")
+        arrays, (dialogues, *names) = tensor_files.read(folder / FILE, "dialogue", VERSION)
+        return cls(arrays["dialogue"], [tuple(map(Turn._make, one)) for one in dialogues], *names)
+
+    def reply(self, key: np.ndarray, words: Sequence[str], neighbours: int | None) -> str:
+        """The first turn of the best future. Of equals, the one with the nearer past."""
+        usual = np.clip(round(_SHARE_NEAR * len(self.keys)), _FEWEST_NEIGHBOURS, _MOST_NEIGHBOURS)
+        distances = self._squares - 2 * self.keys @ key
+        nearest = np.argsort(distances, kind="stable")[: neighbours or usual]
+        return min((self._futures[n] for n in nearest), key=lambda said: len(unsaid(words, *said)))[
+            0
+        ]
+
+    @cached_property
+    def _squares(self) -> np.ndarray:
+        return np.asarray(np.square(self.keys).sum(1))
+
+    @cached_property
+    def _futures(self) -> list[list[str]]:
+        return [said_by(future, self.speaker) for _, future in cuts(self.dialogues, self.speaker)]
+
+
+def said_by(turns: Sequence[Turn], speaker: str) -> list[str]:
+    return [turn.text for turn in turns if turn.speaker == speaker]

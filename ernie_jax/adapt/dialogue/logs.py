@@ -1,0 +1,113 @@
+"""Logs of conversations between two speakers."""
+
+import itertools
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ernie_jax import files
+from ernie_jax.adapt.kinds import cells
+from ernie_jax.corpus import json_rows, lines
+from ernie_jax.errors import UserError, nearest, require
+
+_TURNS = ("turns", "messages", "conversations", "dialogue", "dialog")
+_SPEAKER, _TEXT = ("speaker", "role", "from"), ("text", "content", "value", "utterance")
+_IDS = ("dialogue_id", "conversation_id", "dialog_id")
+_USERS, _ASSISTANTS = ("user", "customer", "human"), ("assistant", "gpt")
+# Beside an assistant these are no part of the talk. Elsewhere "system" is the agent.
+_BACKSTAGE = ("system", "developer", "tool", "function")
+_TURNS_SHOWN = 16
+
+
+class Turn(NamedTuple):
+    speaker: str
+    text: str
+
+
+Dialogue = tuple[Turn, ...]
+
+
+def read_dialogues(name: str | Path, encoding: str, speakers: Sequence[str] = ()) -> list[Dialogue]:
+    """A line holds a whole dialogue, or one turn with its dialogue's id."""
+    path, found = files.path_of(os.path.expanduser(name)), dict[Any, list[tuple[str, Turn]]]()
+    lines.require_encoding(encoding)
+    require(files.is_file(path), f"{name} is not a file.{files.nearest_to(path)}")
+    for number, (where, record) in enumerate(json_rows.read_objects(path, encoding, _TURNS[0])):
+        if (turns := _field(record, _TURNS)) is not None:
+            found[number] = list(_turns(turns, where))
+        elif (id := _field(record, _IDS)) is not None:
+            found.setdefault(str(id), []).extend(_turns([record], where))
+        else:
+            raise UserError(f"{where}: expected turns or messages, or one turn with a dialogue_id.")
+    dialogues = _spoken(list(found.values()), speakers)
+    require(bool(dialogues), f"{name} holds no dialogues.")
+    return dialogues
+
+
+def history_of(turns: Sequence[str | Mapping[str, Any]], speaker: str, partner: str) -> Dialogue:
+    """From a log's turns, or from texts that alternate and end with the partner's."""
+    turns = [turns] if isinstance(turns, str) else turns
+    named = [
+        {"speaker": (speaker, partner)[(len(turns) - n) % 2], "text": t}
+        if isinstance(t, str)
+        else t
+        for n, t in enumerate(turns)
+    ]
+    return next(iter(_spoken([list(_turns(named, "The history"))], (speaker, partner))), ())
+
+
+def speakers_of(dialogues: Sequence[Dialogue], controlled: str | None = None) -> tuple[str, str]:
+    """The controlled speaker, who is by default the user or the first to talk, and the partner."""
+    names = list(dict.fromkeys(turn.speaker for dialogue in dialogues for turn in dialogue))
+    require(len(names) == 2, f"The logs need two speakers, and have {' and '.join(names)}.")
+    chosen = (controlled or next((n for n in names if n in _USERS), names[0])).casefold()
+    require(chosen in names, f"The speakers are {' and '.join(names)}.{nearest(chosen, names)}")
+    return chosen, names[1 - names.index(chosen)]
+
+
+def source_of(history: Sequence[Turn], speaker: str) -> str:
+    """Newest first: the last turn is always in one place, and truncation drops the oldest."""
+    earlier = (f"{turn.speaker}: {turn.text}" for turn in history[: -1 - _TURNS_SHOWN : -1])
+    return " | ".join([speaker, *earlier])
+
+
+def _field(record: Mapping[str, Any], names: Sequence[str]) -> Any:
+    folded = {key.casefold(): value for key, value in record.items()}
+    return next((folded[name] for name in names if folded.get(name) is not None), None)
+
+
+def _turns(turns: Any, where: str) -> Iterator[tuple[str, Turn]]:
+    require(isinstance(turns, list), f"{where}: the turns must be a list.")
+    for number, turn in enumerate(turns):
+        if isinstance(turn, str):
+            turn = {"speaker": ("user", "assistant")[number % 2], "text": turn}
+        place = f"{where}, turn {number + 1}"
+        speaker = _field(turn, _SPEAKER) if isinstance(turn, Mapping) else None
+        require(speaker is not None, f"{place}: expected a speaker or a role.")
+        has_text = any(key.casefold() in (*_TEXT, "tool_calls") for key in turn)
+        require(has_text, f"{place}: expected a text or a content.")
+        if isinstance(text := _field(turn, _TEXT), list):
+            parts = (part.get("text") if isinstance(part, dict) else part for part in text)
+            text = " ".join(cells.text(part, place) for part in parts)
+        words = cells.text(text, place).split()
+        yield place, Turn(cells.text(speaker, place).casefold(), " ".join(words))
+
+
+def _spoken(
+    dialogues: Sequence[Sequence[tuple[str, Turn]]], known: Sequence[str] = ()
+) -> list[Dialogue]:
+    """Without instructions, tools and empty turns. One speaker's turns in a row become one."""
+    everyone = {*known, *(turn.speaker for dialogue in dialogues for _, turn in dialogue)}
+    silent = _BACKSTAGE if everyone.intersection(_ASSISTANTS) else ()
+    names, found = list(known), []
+    for dialogue in dialogues:
+        said = [(at, turn) for at, turn in dialogue if turn.text and turn.speaker not in silent]
+        for where, (speaker, _) in said:
+            if speaker not in names:
+                third = f"{where}: {speaker!r} is a third speaker, after {' and '.join(names)}."
+                require(len(names) < 2, third)
+                names.append(speaker)
+        runs = itertools.groupby((turn for _, turn in said), lambda turn: turn.speaker)
+        found.append(tuple(Turn(name, " ".join(t.text for t in run)) for name, run in runs))
+    return list(filter(None, found))

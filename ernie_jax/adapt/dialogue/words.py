@@ -1,0 +1,64 @@
+"""Control words: when one has been said, and which to ask for in a test."""
+
+import itertools
+import re
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+import rjieba
+from nltk.stem.porter import PorterStemmer
+
+from ernie_jax.corpus.documents import HAN, clean
+from ernie_jax.corpus.hashing import key_of
+from ernie_jax.errors import require
+
+_UNIT = re.compile(f"[{HAN}]|[^\\W\\d_{HAN}]+")
+_RUN = re.compile(f"([{HAN}]+)|([^\\W\\d_{HAN}]+)")
+_PLEASANTRIES = "bye goodbye hello hey hi ok okay thank thanks yes yeah yep nope sure great good"
+_BEST_TERMS = 20
+
+stem = lru_cache(2**16)(PorterStemmer().stem)
+
+
+@lru_cache(2**17)
+def normal(text: str) -> str:
+    """Its stems, or its Chinese characters, each between spaces."""
+    return f" {' '.join(map(stem, _UNIT.findall(text.lower())))} "
+
+
+def distinct(words: Iterable[str]) -> list[str]:
+    found = {}
+    for word in map(clean, words):
+        require(bool(normal(word).strip()), f"The control word {word!r} has no letters.")
+        found[normal(word)] = word
+    return list(found.values())
+
+
+def unsaid(words: Sequence[str], *texts: str) -> list[str]:
+    return [word for word in words if not any(normal(word) in normal(text) for text in texts)]
+
+
+class Chooser:
+    """Picks the words that mark a dialogue out, by TF-IDF."""
+
+    def __init__(self, documents: Sequence[str]) -> None:
+        from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, TfidfVectorizer
+
+        self._common = ENGLISH_STOP_WORDS | set(_PLEASANTRIES.split())
+        self._weights = TfidfVectorizer(analyzer=self._terms).fit(documents)
+        self._known = self._weights.get_feature_names_out()
+
+    def __call__(self, past: Sequence[str], future: Sequence[str], count: int) -> list[str] | None:
+        """Each of the speaker's future turns gives a word in turn. None if there are too few."""
+        row = self._weights.transform([" ".join([*past, *future])])
+        best = self._known[row.indices[(-row.data).argsort(kind="stable")[:_BEST_TERMS]]].tolist()
+        by_turn = [[term for term in best if term in self._terms(turn)] for turn in future]
+        in_turns = filter(None, itertools.chain.from_iterable(itertools.zip_longest(*by_turn)))
+        chosen = unsaid(distinct(in_turns), *past)[:count]
+        return sorted(chosen, key=key_of) if len(chosen) == count else None
+
+    def _terms(self, text: str) -> list[str]:
+        runs = _RUN.findall(text.lower())
+        words = (word for han, other in runs for word in (rjieba.cut(han) if han else [other]))
+        # What is left of "I'll" or "don't" is no word.
+        return [w for w in words if len(w) > 1 + w.isascii() and w not in self._common]

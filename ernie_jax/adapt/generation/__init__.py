@@ -1,0 +1,1 @@
+"""The encoder as a writer: a source, then a target that sees only what came before."""

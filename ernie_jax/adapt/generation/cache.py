@@ -1,0 +1,118 @@
+"""Passes that reuse a source's keys and values. Its hypotheses all share one row and one copy."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from ernie_jax.model.attention import Heads, attention_by_head, masked_attention
+from ernie_jax.model.backend import Backend
+from ernie_jax.model.encoder import Attend, Ids
+from ernie_jax.model.heads import Model
+from ernie_jax.model.norm import States
+
+
+class Texts(NamedTuple):
+    """Padded. A source has its [CLS] and [SEP], and a target has neither."""
+
+    tokens: Int[Any, "... length"]
+    lengths: Int[Any, "..."]
+
+    @property
+    def real(self) -> Bool[Array, "... length"]:
+        return jnp.arange(self.tokens.shape[-1]) < self.lengths[..., None]
+
+
+class Cache(NamedTuple):
+    layers: list[tuple[Array, Array]]  # Keys and values, as [row, head, slot, head_size].
+    source: Texts
+
+    def with_room(self, slots: int) -> "Cache":
+        room = (0, 0), (0, 0), (0, slots), (0, 0)
+        return self._replace(layers=jax.tree.map(lambda x: jnp.pad(x, room), self.layers))
+
+
+def read_source(model: Model, source: Texts, backend: Backend) -> tuple[Cache, States]:
+    layers = []
+
+    def attend(q: Heads, k: Heads, v: Heads) -> Heads:
+        layers.append((k.swapaxes(1, 2), v.swapaxes(1, 2)))
+        return masked_attention(q, k, v, source.real[:, None, None])
+
+    positions = jnp.broadcast_to(jnp.arange(source.tokens.shape[1]), source.tokens.shape)
+    states = _run(model, source.tokens, positions, 0, attend, backend)
+    return Cache(layers, source), states
+
+
+def advance(
+    model: Model,
+    cache: Cache,
+    pairs: Int[Array, "rows 2 beams"],
+    step: Array,
+    earlier: Bool[Array, "rows beams slots"],
+    backend: Backend,
+) -> tuple[Cache, States, Array]:
+    """Feeds each beam's newest piece and a [MASK], and gives the states of the latter.
+
+    A beam sees the slots in `earlier`, so the cache never has to be reordered. The third result
+    adds its newest piece's. The next step overwrites the [MASK]s' slots.
+    """
+    rows, _, beams = pairs.shape
+    at = cache.source.tokens.shape[1] + step * beams
+    layers: list[tuple[Array, Array]] = []
+    own = at + jnp.arange(beams)[:, None] == jnp.arange(earlier.shape[-1])
+    seen = earlier | own
+    mask = jnp.concatenate([seen, seen | jnp.roll(own, beams, -1)], 1)[:, None]
+
+    def attend(q: Heads, k: Heads, v: Heads) -> Heads:
+        keys, values = (
+            jax.lax.dynamic_update_slice_in_dim(old, new.swapaxes(1, 2), at, 2)
+            for old, new in zip(cache.layers[len(layers)], (k, v), strict=True)
+        )
+        layers.append((keys, values))
+        return attention_by_head(q.swapaxes(1, 2), keys, values, mask).swapaxes(1, 2)
+
+    positions = cache.source.lengths[:, None] + step + jnp.arange(2 * beams) // beams
+    only = jnp.broadcast_to(jnp.arange(beams, 2 * beams), (rows, beams))
+    states = _run(model, pairs.reshape(rows, -1), positions, 1, attend, backend, only)
+    return cache._replace(layers=layers), states, seen
+
+
+def read_targets(
+    model: Model, cache: Cache, targets: Texts, opening: int, backend: Backend
+) -> Float[Array, "rows count length width"]:
+    """The states of `opening` and each piece, for several whole targets of each source."""
+    tokens = jnp.pad(targets.tokens, ((0, 0), (0, 0), (1, 0)), constant_values=opening)
+    (rows, count, length), layers = tokens.shape, iter(cache.layers)
+    real = jnp.repeat(cache.source.real[:, None], length, 1)
+    causal = jnp.broadcast_to(jnp.tri(length, dtype=bool), (rows, length, length))
+    mask = jnp.repeat(jnp.concatenate([real, causal], -1), count, 0)[:, None]
+
+    def attend(*new: Heads) -> Heads:
+        q, k, v = (x.reshape(-1, length, *x.shape[2:]).swapaxes(1, 2) for x in new)
+        keys, values = (
+            jnp.concatenate([jnp.repeat(old, count, 0), x], 2)
+            for old, x in zip(next(layers), (k, v), strict=True)
+        )
+        return attention_by_head(q, keys, values, mask).swapaxes(1, 2).reshape(new[0].shape)
+
+    positions = cache.source.lengths[:, None] + jnp.tile(jnp.arange(length), count)
+    states = _run(model, tokens.reshape(rows, -1), positions, 1, attend, backend)
+    return states.reshape(rows, count, length, -1)
+
+
+def _run(
+    model: Model,
+    tokens: Ids,
+    positions: Ids,
+    sentence: int,
+    attend: Attend,
+    backend: Backend,
+    only: Ids | None = None,
+) -> States:
+    # `attend` keeps count of the layers, so none may run twice.
+    backend, task = replace(backend, remat=False), jnp.zeros(len(tokens), jnp.int32)
+    sentences = jnp.full_like(tokens, sentence)
+    return model.encoder(tokens, positions, sentences, task, attend, backend, only=only)

@@ -1,0 +1,68 @@
+"""The training pass: each piece of the target is named by a [MASK] that sees only earlier ones.
+
+A window is `[CLS] source [SEP]`, then `[CLS] [MASK] y1 [MASK] y2 ... [MASK]`. Each [MASK] has the
+position of the piece that it names, the last one [SEP]. No other token sees it.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from ernie_jax.adapt.forward import noise_for
+from ernie_jax.adapt.packing import HEAD
+from ernie_jax.adapt.windows import Window
+from ernie_jax.corpus.vocabulary import Vocabulary
+from ernie_jax.data.schema import UNSCORED, Batch
+from ernie_jax.model.attention import masked_attention, same_example
+from ernie_jax.model.backend import Backend
+from ernie_jax.model.encoder import Ids
+from ernie_jax.model.heads import Model
+from ernie_jax.model.norm import States
+
+
+def with_target(source: Window, target: Sequence[int], vocabulary: Vocabulary) -> Window:
+    special, start = vocabulary.special, len(source.tokens)
+    tokens = [id for real in (special["cls"], *target) for id in (real, special["mask"])]
+    labels = np.full(start + len(tokens), UNSCORED)
+    labels[start + 1 :: 2] = [*target, special["sep"]]
+    return source._replace(
+        tokens=source.tokens + tokens, first_length=start, label=labels, reads=start + 1
+    )
+
+
+def source_of(window: Window) -> list[int]:
+    return window.tokens[: window.first_length]
+
+
+def target_of(window: Window) -> list[int]:
+    return window.tokens[window.first_length + 2 :: 2]
+
+
+def encode(
+    model: Model, batch: Batch, backend: Backend, key: Array | None = None, only: Ids | None = None
+) -> States:
+    together, in_source = same_example(batch.segments)[:, 0], batch.sentence_ids == 0
+    start = (together & in_source[:, None]).sum(-1)
+    in_target = jnp.where(in_source, 0, batch.positions - start)
+    positions = jnp.where(in_source, batch.positions, start + (in_target + 1) // 2)
+    query, seen = batch.positions[:, :, None], batch.positions[:, None]
+    is_earlier = (in_target % 2 == 0)[:, None] & (seen < query)
+    mask = together & (in_source[:, None] | is_earlier | (seen == query))
+    attend = partial(masked_attention, mask=mask[:, None])
+    ids = batch.tokens, positions, batch.sentence_ids, batch.task
+    return model.encoder(*ids, attend, backend, noise_for(batch, key), only)
+
+
+def logits_and_labels(
+    model: Model, batch: Batch, backend: Backend, key: Array | None = None
+) -> tuple[Float[Array, "rows slots padded_pieces"], Ids]:
+    """No two neighbours are both scored, so one slot serves each pair of positions."""
+    labels = batch.targets[HEAD].labels
+    only = jnp.arange(0, labels.shape[1], 2) + (labels[:, ::2] == UNSCORED)
+    states = encode(model, batch, backend, key, only)
+    return model.heads[HEAD](states, model.encoder.tokens[...]), jnp.take_along_axis(
+        labels, only, 1
+    )

@@ -1,0 +1,30 @@
+"""BLEU and ROUGE, from sacreBLEU and Google's rouge-score."""
+
+import itertools
+import re
+import statistics
+from collections.abc import Sequence
+from types import SimpleNamespace
+
+from ernie_jax.adapt.metrics import Scores
+from ernie_jax.corpus.documents import CHINESE, HAN, language_of
+
+_ROUGES = ("rouge1", "rouge2", "rougeL")
+# rouge-score's own keeps only a to z and digits. On such text this one equals it.
+_WORD = re.compile(f"[{HAN}]|[^\\W_{HAN}]+")
+
+
+def overlap(references: Sequence[Sequence[str]], outputs: Sequence[str], cased: bool) -> Scores:
+    """ROUGE takes each output's best reference, and always folds case."""
+    from rouge_score.rouge_scorer import RougeScorer
+    from sacrebleu import BLEU
+
+    is_chinese = statistics.mean(language_of(some[0]) == CHINESE for some in references) > 0.5
+    bleu = BLEU(lowercase=not cased, tokenize="zh" if is_chinese else "13a", force=True)
+    streams = list(itertools.zip_longest(*references))
+    words = SimpleNamespace(tokenize=lambda text: _WORD.findall(text.lower()))
+    found = list(map(RougeScorer(_ROUGES, tokenizer=words).score_multi, references, outputs))
+    return {
+        "bleu": min(1.0, bleu.corpus_score(outputs, streams).score / 100),
+        **{name: statistics.fmean(one[name].fmeasure for one in found) for name in _ROUGES},
+    }

@@ -1,0 +1,164 @@
+"""Writing a target for each source, learnt by the likelihood of the training targets."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from ernie_jax.adapt.config import Decoding, Methods
+from ernie_jax.adapt.generation import prefix, spacing
+from ernie_jax.adapt.generation.cache import Cache, Texts, read_source
+from ernie_jax.adapt.generation.decoding import Decoded, Marks, decode
+from ernie_jax.adapt.generation.scoring import overlap
+from ernie_jax.adapt.generation.writer import Writer
+from ernie_jax.adapt.inference import Engine
+from ernie_jax.adapt.kinds import cells
+from ernie_jax.adapt.kinds.kind import Example, Given, Kind, Prediction, Predictor
+from ernie_jax.adapt.metrics import Scores
+from ernie_jax.adapt.table import Row
+from ernie_jax.adapt.windows import Cutter, Window
+from ernie_jax.corpus.hashing import key_of
+from ernie_jax.data.schema import Batch
+from ernie_jax.errors import require
+from ernie_jax.model.backend import Backend
+from ernie_jax.model.heads import Model
+from ernie_jax.model.losses import cross_entropy
+from ernie_jax.model.norm import States
+from ernie_jax.model.parameters import Parameters
+
+
+@dataclass(frozen=True)
+class Generation(Kind):
+    name = "generation"
+    layout = "sequences"
+    level = "token"
+    labels_by_token = True
+    method = "mle"
+    builds_on = "vocabulary"
+    longest: int = 0  # The most pieces in a target. The source may have the rest of SEQ_LEN.
+    special: Sequence[int] = ()  # As `Marks`.
+    cased: bool = True
+    closed: Sequence[str] = ()  # As `spacing.learn` gives them.
+    decoding: Mapping[str, Any] | None = None  # As when it was tuned.
+
+    @classmethod
+    def read(cls, row: Row, labelled: bool) -> Example:
+        target = cells.text(row.label, row.where) if labelled else None
+        require(target != "", f"{row.where}: the target is missing.")
+        return Example(row.where, (cells.text(row.texts[0], row.where),), target)
+
+    @classmethod
+    def fit(cls, examples: Sequence[Example]) -> Self:
+        return cls()
+
+    @classmethod
+    def upon(cls, given: Given) -> Self:
+        targets, cutter = [example.label for example in given.examples], given.cutter
+        longest = min(cutter.length // 2, max(map(len, cutter.ids(targets))))
+        closed = spacing.learn(targets, cutter.vocabulary)
+        return cls(
+            longest,
+            Marks(**cutter.vocabulary.special),
+            cutter.vocabulary.cased,
+            closed,
+            asdict(given.methods.decoding),
+        )
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        # The fused kernels know no prefix mask.
+        return {"Layout.attention": "xla"}
+
+    def bindings(self) -> dict[str, Any]:
+        return self.defaults() | {f"Decoding.{k}": v for k, v in (self.decoding or {}).items()}
+
+    @property
+    def marks(self) -> Marks:
+        return Marks(*self.special)
+
+    @property
+    def outputs(self) -> Sequence[str]:
+        return ["text"]
+
+    @property
+    def metric(self) -> str:
+        return "bleu"
+
+    def windows(self, examples: Sequence[Example], cutter: Cutter) -> list[Window]:
+        sources = cutter.leaving(self.longest + 2, "the target").truncating(
+            [e.texts for e in examples]
+        )
+        targets = cutter.ids([example.label or "" for example in examples])
+        return [
+            prefix.with_target(
+                source._replace(truncated=source.truncated or len(target) > self.longest),
+                target[: self.longest],
+                cutter.vocabulary,
+            )
+            for source, target in zip(sources, targets, strict=True)
+        ]
+
+    def summed_loss(self, model: Model, batch: Batch, backend: Backend, key: Array | None) -> Array:
+        return cross_entropy(*prefix.logits_and_labels(model, batch, backend, key))
+
+    def rank(
+        self,
+        model: Model,
+        read: tuple[Cache, States],
+        found: Decoded,
+        backend: Backend,
+        how: Decoding,
+    ) -> Array:
+        """A score for each hypothesis, of which the best is kept."""
+        return found.scores(how.length_penalty)
+
+    def predictor(self, engine: Engine, cutter: Cutter, methods: Methods) -> Predictor:
+        how, rows = methods.decoding, itertools.count(1)
+        longest = min(self.longest, how.longest or self.longest)
+
+        def write(model: Model, batch: tuple[Texts, Array], backend: Backend) -> Decoded:
+            read = read_source(model, batch[0], backend)
+            found = decode(model, read[0], backend, self.marks, how, longest, batch[1])
+            best = self.rank(model, read, found, backend, how).argmax(1)
+            kept: Decoded = jax.tree.map(lambda x: x[jnp.arange(len(best)), best], found)
+            return kept
+
+        writer = Writer(write, how.width, engine)
+
+        def predict(
+            weights: Parameters, examples: Sequence[Example], windows: Sequence[Window]
+        ) -> list[Prediction]:
+            # A source is decoded once, unless each row is to have a sample of its own.
+            jobs = [
+                (
+                    tuple(prefix.source_of(window)),
+                    next(rows) if how.top_p and e.label is None else 0,
+                )
+                for window, e in zip(windows, examples, strict=True)
+            ]
+            distinct = list(dict.fromkeys(jobs))
+            keys = np.array([key_of(engine.run.seed, *job) % 2**32 for job in distinct], np.uint32)
+            found = writer(weights, [source for source, _ in distinct], keys)
+            by_job = {
+                job: {"text": self.text_of(one.texts, cutter), "score": float(one.totals)}
+                for job, one in zip(distinct, found, strict=True)
+            }
+            return [dict(by_job[job]) for job in jobs]
+
+        return predict
+
+    def text_of(self, one: Texts, cutter: Cutter) -> str:
+        return spacing.readable(one.tokens[: one.lengths].tolist(), cutter.vocabulary, self.closed)
+
+    def score(self, examples: Sequence[Example], predictions: Sequence[Prediction]) -> Scores:
+        """Rows with the same source are one example with several references."""
+        references: dict[tuple[str, ...], list[str]] = {}
+        for example in examples:
+            references.setdefault(example.texts, []).append(example.label)
+        outputs = {e.texts: p["text"] for e, p in zip(examples, predictions, strict=True)}
+        return overlap(list(references.values()), list(outputs.values()), self.cased)

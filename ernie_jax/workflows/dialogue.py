@@ -1,0 +1,199 @@
+"""`dialogue`: from logs of conversations to a speaker who works given words into a new one."""
+
+import json
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ernie_jax import files, folders
+from ernie_jax.adapt.config import Wishes
+from ernie_jax.adapt.dialogue import evaluation, logs
+from ernie_jax.adapt.dialogue.control import METHODS, Voices
+from ernie_jax.adapt.dialogue.index import Index, cuts, said_by
+from ernie_jax.adapt.dialogue.logs import Dialogue
+from ernie_jax.adapt.dialogue.words import Chooser, distinct, unsaid
+from ernie_jax.adapt.kinds.generation import Generation
+from ernie_jax.adapt.kinds.kind import Example, Given
+from ernie_jax.adapt.labelled import Labelled, hold_out
+from ernie_jax.adapt.methods import restore
+from ernie_jax.adapt.metrics import Scores
+from ernie_jax.adapt.table import Fields
+from ernie_jax.errors import require
+from ernie_jax.workflows import settings
+from ernie_jax.workflows.downstream import Downstream
+from ernie_jax.workflows.start import Start
+from ernie_jax.workflows.terminal import Terminal
+from ernie_jax.workflows.tuned import head_start, tune, tuning_folder
+
+_LENGTH, _COUNTS = 256, (1, 3, 5, 7, 9)
+_COLUMNS = ("success", "precision", "recall", "f1")
+
+
+def train_dialogue(
+    model: str | Path,
+    train: str | Path,
+    out: str | Path,
+    *,
+    dev: str | Path | None = None,
+    speaker: str | None = None,
+    epochs: int | None = None,
+    encoding: str = "utf-8",
+    gin_files: settings.GinFiles = (),
+    gin_bindings: settings.Bindings = (),
+    quiet: bool = False,
+) -> Scores:
+    """Fits both speakers in the folder `out`, or resumes there, then indexes `speaker`'s turns.
+
+    Without `dev`, a few of the dialogues choose the best epoch. Returns its dev metrics.
+    """
+    folder, terminal = tuning_folder(out), Terminal(quiet)
+    dialogues = logs.read_dialogues(train, encoding)
+    speaker, partner = logs.speakers_of(dialogues, speaker)
+    held_out = (
+        logs.read_dialogues(dev, encoding, (speaker, partner)) if dev else hold_out(dialogues)
+    )
+    excluded = set(held_out)
+    dialogues = [dialogue for dialogue in dialogues if dialogue not in excluded]
+    pasts = [past for past, _ in cuts(dialogues, speaker)]
+    require(bool(pasts), f"{train} has no turn of {speaker}'s beside those held out.")
+
+    base = Start.open(model)
+    own = {"SEQ_LEN": min(_LENGTH, base.model.encoder.positions), "Decoding.beams": 1}
+    start, gin = head_start(base, Generation), (gin_files, gin_bindings)
+    downstream, examples = Downstream(start, *gin, Generation.defaults() | own), _turns(dialogues)
+    given = Given(Generation(), examples, downstream.cutter, downstream.methods, Wishes())
+    fields = Fields("sequences", ["history"], "turn")
+    task = Labelled(Generation.upon(given), fields, examples, _turns(held_out), 0)
+    scores = tune(task, base, downstream, folder, epochs, terminal)
+    with folders.locked(folder.path):
+        terminal.progress("Indexing", 0, 1)
+        keys = _voices(out, *gin).keys(pasts, speaker)
+        Index(keys, dialogues, speaker, partner).write(folder.path)
+    terminal.say(f"Indexed {len(pasts):,} turns by {speaker}, from {len(dialogues):,} dialogues.")
+    return scores
+
+
+class Speaker:
+    """The controlled speaker that `train_dialogue` left in `folder`. It keeps no history."""
+
+    def __init__(
+        self,
+        folder: str | Path,
+        *,
+        gin_files: settings.GinFiles = (),
+        gin_bindings: settings.Bindings = (),
+    ) -> None:
+        self.index = Index.read(files.path_of(folder))
+        self.name, self.partner = self.index.speaker, self.index.partner
+        self.voices = _voices(folder, gin_files, gin_bindings)
+
+    def read_history(self, file: str | Path, encoding: str = "utf-8") -> list[dict[str, str]]:
+        dialogues = logs.read_dialogues(file, encoding, (self.name, self.partner))
+        require(len(dialogues) == 1, f"{file} has {len(dialogues):,} dialogues; a history is one.")
+        return [turn._asdict() for turn in dialogues[0]]
+
+    def reply(
+        self,
+        history: Sequence[str | Mapping[str, Any]] = (),
+        words: Sequence[str] = (),
+        method: str = "guided",
+    ) -> str:
+        """The next turn. Words that the speaker has already said no longer steer it.
+
+        `history` holds turns as in a log, or texts that alternate and end with the partner's.
+        """
+        _require_method(method)
+        turns = logs.history_of(history, self.name, self.partner)
+        wanted = distinct([words] if isinstance(words, str) else words)
+        left = unsaid(wanted, *said_by(turns, self.name))
+        return self.voices.reply(method, self.index, [turns], [left])[0]
+
+
+def evaluate_dialogue(
+    folder: str | Path,
+    test: str | Path,
+    *,
+    counts: Sequence[int] | None = None,
+    methods: Sequence[str] | None = None,
+    limit: int | None = None,
+    samples: int = 0,
+    as_json: bool = False,
+    encoding: str = "utf-8",
+    gin_files: settings.GinFiles = (),
+    gin_bindings: settings.Bindings = (),
+    quiet: bool = False,
+) -> list[dict[str, Any]]:
+    """A row of scores for each count of control words and each method.
+
+    Each row is of the first `limit` dialogues that have enough words, and keeps the first
+    `samples` simulated conversations.
+    """
+    counts, methods = counts or _COUNTS, methods or METHODS
+    for method in methods:
+        _require_method(method)
+    require(min(*counts, 1 if limit is None else limit) > 0, "--words and --limit start at 1.")
+    speaker, terminal = (
+        Speaker(folder, gin_files=gin_files, gin_bindings=gin_bindings),
+        Terminal(quiet),
+    )
+    dialogues = logs.read_dialogues(test, encoding, (speaker.name, speaker.partner))
+    index, known = speaker.index, set(speaker.index.dialogues)
+    unseen = [dialogue for dialogue in dialogues if dialogue not in known]
+    require(bool(unseen), f"Every dialogue of {test} was trained on; give others.")
+    if skipped := len(dialogues) - len(unseen):
+        terminal.note(f"{skipped:,} dialogue(s) were trained on, and are left out.")
+    choose = Chooser([" ".join(said_by(dialogue, speaker.name)) for dialogue in index.dialogues])
+    answer, rows = partial(speaker.voices.speak, speaker=speaker.partner), []
+    for count in counts:
+        if not (cases := evaluation.cases(unseen, speaker.name, choose, count)[:limit]):
+            terminal.note(f"No dialogue of {test} has {count} words to choose.")
+        for method in methods if cases else ():
+            terminal.progress(f"Simulating {method} with {count} word(s)", 0, 1)
+            reply = partial(speaker.voices.reply, method, index)
+            success, talks = evaluation.simulate(cases, reply, answer)
+            shown = [
+                {"words": case.words, "turns": [turn._asdict() for turn in talk]}
+                for case, talk in zip(cases[:samples], talks, strict=False)
+            ]
+            row = {"words": count, "method": method, "dialogues": len(cases), "success": success}
+            rows.append(row | evaluation.timing(cases, reply) | {"samples": shown})
+    require(bool(rows), f"The dialogues of {test} are too short to choose control words from.")
+    if as_json:
+        terminal.say(json.dumps(rows, ensure_ascii=False))
+    else:
+        _show(rows, terminal)
+    return rows
+
+
+def _show(rows: Sequence[Mapping[str, Any]], terminal: Terminal) -> None:
+    cells = (
+        (r["method"], str(r["words"]), str(r["dialogues"]), *(f"{r[c]:.3f}" for c in _COLUMNS))
+        for r in rows
+    )
+    terminal.table(cells, ("method", "words", "dialogues", *_COLUMNS), right=6)
+    for row in rows:
+        for sample in row["samples"]:
+            terminal.say(f"\n{row['method']}: {', '.join(sample['words'])}")
+            terminal.table((turn["speaker"], turn["text"]) for turn in sample["turns"])
+
+
+def _voices(folder: str | Path, files: settings.GinFiles, bindings: settings.Bindings) -> Voices:
+    start = Start.open_tuned(folder)
+    kind = restore(start.model.tuning)
+    assert isinstance(kind, Generation)
+    downstream = Downstream(start, files, bindings, kind.bindings())
+    engine, weights = downstream.load([kind.head], kind.model)
+    return Voices(kind, engine, weights, downstream.cutter, downstream.methods.control)
+
+
+def _turns(dialogues: Sequence[Dialogue]) -> list[Example]:
+    return [
+        Example("", (logs.source_of(dialogue[:at], turn.speaker),), turn.text)
+        for dialogue in dialogues
+        for at, turn in enumerate(dialogue)
+    ]
+
+
+def _require_method(method: str) -> None:
+    require(method in METHODS, f"--method is one of {', '.join(METHODS)}; got {method!r}.")
