@@ -84,7 +84,11 @@ def decoded(longest, **how):
 
     (tokens, lengths), totals = jax.device_get(run(padded(SOURCES, 3, 8)))
     return [
-        [(tuple(t[:n].tolist()), s) for t, n, s in zip(*row, strict=True) if s > selection.NEVER / 2]
+        [
+            (tuple(t[:n].tolist()), s)
+            for t, n, s in zip(*row, strict=True)
+            if s > selection.NEVER / 2
+        ]
         for row in zip(tokens[:2], lengths, totals, strict=False)
     ]
 

@@ -33,7 +33,7 @@ class Writer:
     ) -> None:
         """`write` takes padded sources, with whatever else each comes with."""
         self._mesh, self._longest = engine.mesh, engine.run.seq_len
-        self._most = max(1, _HYPOTHESES[engine.hardware.platform] // beams)
+        self.most_rows = max(1, _HYPOTHESES[engine.hardware.platform] // beams)
         self._write = engine.compile(write, self._longest)
         self._shapes: list[tuple[int, int]] = []
 
@@ -43,7 +43,7 @@ class Writer:
         """`more` is a tree of arrays, with a row for each source."""
         order = sorted(range(len(sources)), key=lambda n: -len(sources[n]))
         devices = meshes.row_parts(self._mesh)
-        rows = devices * min(self._most, _power_of_two(-(-len(order) // devices)))
+        rows = devices * min(self.most_rows, _power_of_two(-(-len(order) // devices)))
 
         def start(at: int) -> tuple[list[int], Any]:
             some = order[at : at + rows]

@@ -1,0 +1,130 @@
+"""Each adaptation method's step, and generation, beside plain PyTorch on a model of the same size.
+
+python -m benchmarks.methods MODEL CORPUS DATA [--only rtd dpt prompt maml greedy beam]
+
+MODEL has a masked-LM and a replaced-token head, and CORPUS its tokenizer. Compiling is not timed.
+"""
+
+import argparse
+import json
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import ernie_jax
+from benchmarks.few_shot import SETS
+from benchmarks.harness import Report, Result, apart, throughput
+from ernie_jax.adapt.labelled import Labelled
+
+PROMPT, TASKS, EXAMPLES, BEAMS, WRITTEN = 20, 5, 4, 4, 32
+WARMING = 3
+
+
+class Job(NamedTuple):
+    model: str
+    corpus: str
+    data: Path
+    steps: int
+    batch: int
+    length: int
+    sources: int
+
+    def examples(self, name: str) -> Labelled:
+        train, dev = (next((self.data / name).glob(f"{s}.*")) for s in ("train", "dev"))
+        return Labelled.read(train, dev, None, (), None, "utf-8")
+
+    def distinct_sources(self) -> list[str]:
+        return list(dict.fromkeys(e.texts[0] for e in self.examples("e2e").train))[: self.sources]
+
+
+def train(name: str, job: Job) -> Result:
+    settings: dict[str, Any] = {"TRAIN_STEPS": job.steps, "BATCH_SIZE": job.batch}
+    settings |= {"SEQ_LEN": job.length, "Prompt.length": PROMPT}
+    with tempfile.TemporaryDirectory() as out:
+        how: dict[str, Any] = {"names": SETS["sst5"].names, "gin_bindings": settings, "quiet": True}
+        pool = next((job.data / "sst5").glob("train.*"))
+        if name == "rtd":
+            settings |= {"Run.use_seqio": False, "Run.eval_batches": 0}
+            how = {"gin_files": ["schedules/electra.gin"], "gin_bindings": settings, "quiet": True}
+            ernie_jax.pretrain(job.corpus, out, init=job.model, **how)
+        elif name == "maml":
+            ernie_jax.meta_prompt(job.model, pool, out, clustering="random", tasks=TASKS, **how)
+        else:
+            with tempfile.NamedTemporaryFile("w", suffix=".tsv") as dev:
+                print("sentence\tlabel\nfine\t3", file=dev, flush=True)
+                ernie_jax.finetune(job.model, pool, dev.name, out, method=name, **how)
+        lines = list(map(json.loads, Path(out, "metrics.jsonl").read_text().splitlines()))[WARMING:]
+    return throughput([line["tokens"] for line in lines], [line["seconds"] for line in lines])
+
+
+def generate(name: str, job: Job) -> Result:
+    """Nothing may end early, so that both sides write as much."""
+    from ernie_jax.adapt.config import Decoding
+    from ernie_jax.adapt.generation.cache import read_source
+    from ernie_jax.adapt.generation.decoding import Marks, decode
+    from ernie_jax.adapt.generation.writer import Writer
+    from ernie_jax.adapt.kinds import Generation
+    from ernie_jax.workflows.downstream import Downstream
+    from ernie_jax.workflows.start import Start
+
+    start, how = (
+        Start.open(job.model).keeping("vocabulary"),
+        Decoding(BEAMS if "beam" in name else 1),
+    )
+    marks = Marks(**start.model.vocabulary.special)
+    bias = start.model.parameters["heads.output.bias"].copy()
+    bias[marks.sep] = -1e4
+    downstream = Downstream(start.adding({"heads.output.bias": bias}), (), Generation.defaults())
+    engine, weights = downstream.load([Generation().head])
+
+    def write(model: Any, batch: Any, backend: Any) -> Any:
+        cache, _ = read_source(model, batch[0], backend)
+        return decode(model, cache, backend, marks, how, WRITTEN - 1, batch[1])
+
+    writer, texts = Writer(write, how.width, engine), job.distinct_sources()
+
+    def run() -> None:
+        windows = downstream.cutter.truncating([[text] for text in texts])
+        writer(weights, [window.tokens for window in windows], np.zeros(len(texts), np.uint32))
+
+    return timed_twice(run, texts) | {"batch": writer.most_rows}
+
+
+def timed_twice(run: Any, texts: Sequence[str]) -> Result:
+    times = [time.perf_counter()]
+    for _ in range(2):
+        run()
+        times.append(time.perf_counter())
+    first, second = np.diff(times).tolist()
+    return {"sources_per_second": len(texts) / second, "with_compiling": len(texts) / first}
+
+
+def peer(name: str, job: Job, batch: int | None) -> Result:
+    from benchmarks import method_peers
+
+    return method_peers.generate(name, job, batch) if batch else method_peers.train(name, job)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("model", "corpus"):
+        parser.add_argument(name)
+    parser.add_argument("data", type=Path)
+    names = ["rtd", "dpt", "prompt", "maml", "greedy", "beam"]
+    parser.add_argument("--only", nargs="*", default=names, choices=names)
+    for name, default in {"steps": 50, "batch": 32, "length": 128, "sources": 1024}.items():
+        parser.add_argument(f"--{name}", type=int, default=default)
+    options = vars(parser.parse_args())
+    only, report = options.pop("only"), Report(None)
+    job = Job(**options)
+    for name in only:
+        ours = report(f"{name} ours", apart(train if name in names[:4] else generate, name, job))
+        report(f"{name} PyTorch", apart(peer, name, job, ours.get("batch")))
+
+
+if __name__ == "__main__":
+    main()
