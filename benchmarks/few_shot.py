@@ -53,7 +53,7 @@ class Lab:
     data: Path
     out: Path
     shots: int
-    epochs: int
+    steps: int
     test_rows: int
     prompt_length: int
     tasks: int
@@ -95,7 +95,8 @@ class Lab:
         def run() -> float:
             model, how = self._method(arm, SETS[name])
             settings = {"LEARNING_RATE": rate, "SEED": seed, "Prompt.length": self.prompt_length}
-            how |= {"shots": self.shots, "epochs": self.epochs, "gin_bindings": settings}
+            settings |= {"TRAIN_STEPS": self.steps}
+            how |= {"shots": self.shots, "gin_bindings": settings}
             paths = self.file(name, "shots"), self.file(name, "dev"), out
             ernie_jax.finetune(model, *paths, **how, quiet=True)
             test = self.file(name, "choose" if seed == _CHOOSING_SEED else "test")
@@ -117,7 +118,7 @@ class Lab:
 def compare(
     lab: Lab, pool: Any, arms: Sequence[str], rates: Sequence[float], sets: Sequence[str]
 ) -> None:
-    """Each arm's rate is chosen on the first and last sets' own rows for that."""
+    """Each arm's rate is chosen on the last set's own rows for that."""
 
     def measure(
         settings: Sequence[tuple[str, float]], names: Sequence[str], seeds: Sequence[int]
@@ -133,8 +134,8 @@ def compare(
             for row, by_set in jobs.items()
         }
 
-    tried = measure([(a, r) for a in arms for r in rates], [sets[0], sets[-1]], [_CHOOSING_SEED])
-    tabulate("Choosing", tried)
+    tried = measure([(a, r) for a in arms for r in rates], sets[-1:], [_CHOOSING_SEED])
+    tabulate("Choosing", tried, with_mean=False)
 
     def best(arm: str) -> float:
         return max(rates, key=lambda r: sum(v for (v,) in tried[f"{arm}, rate {r:g}"].values()))
@@ -149,7 +150,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--only", nargs="*", default=list(_RATES), choices=_RATES)
-    sizes = {"shots": 8, "epochs": 10, "test-rows": 2500, "prompt-length": 20, "tasks": 10}
+    sizes = {"shots": 8, "steps": 100, "test-rows": 2500, "prompt-length": 20, "tasks": 10}
     for name, default in (sizes | {"pool-steps": 2000, "workers": 1}).items():
         parser.add_argument(f"--{name}", type=int, default=default)
     options = vars(parser.parse_args())

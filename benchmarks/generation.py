@@ -18,7 +18,7 @@ from ernie_jax.adapt.generation.scoring import overlap
 from ernie_jax.adapt.labelled import Labelled
 from ernie_jax.corpus import lines
 from ernie_jax.corpus.hashing import key_of
-from ernie_jax.corpus.vocabulary import Vocabulary
+from ernie_jax.train.run_folder import RunFolder
 
 _SEEDS = (0, 1, 2)
 # The method, its settings, and the weight of similarity in each of its rows.
@@ -69,18 +69,23 @@ class Lab:
             out = self._tune(self.out / f"warm-{seed}", f"{name}-{seed}", method, settings)
             steps = map(json.loads, (out / "metrics.jsonl").read_text().splitlines())
             cost = {"ms a step": 1000 * statistics.median(step["seconds"] for step in steps)}
-            return {row: self._test(out, share) | cost for row, share in rows.items()}
+            return {
+                row: self._test(out, share, timed=not seed) | cost for row, share in rows.items()
+            }
 
         return dict(kept(self.out / f"{name}-{seed}.json", run))
 
-    def _test(self, tuned: Path, similarity: float) -> dict[str, float]:
+    def _test(self, tuned: Path, similarity: float, timed: bool) -> dict[str, float]:
+        """A second call is timed, since it finds the decoder compiled."""
         references, settings = self.references("test"), {"Decoding.similarity": similarity}
-        start = time.perf_counter()
-        found = ernie_jax.predict(tuned, list(references), gin_bindings=settings, quiet=True)
-        seconds = time.perf_counter() - start
-        cased = Vocabulary.load(tuned).cased
-        scores = overlap(list(references.values()), [one["text"] for one in found], cased)
-        return {name: 100 * scores[name] for name in ("bleu", "rougeL")} | {"s to decode": seconds}
+        for _ in range(1 + timed):
+            start = time.perf_counter()
+            found = ernie_jax.predict(tuned, list(references), gin_bindings=settings, quiet=True)
+        cost = {"s to decode": time.perf_counter() - start} if timed else {}
+        kind = RunFolder(tuned).manifest["tuning"]["settings"]
+        outputs = [one["text"] for one in found]
+        scores = overlap(list(references.values()), outputs, kind["cased"], kind["accented"])
+        return {name: 100 * scores[name] for name in ("bleu", "rougeL")} | cost
 
     def references(self, split: str) -> dict[str, list[str]]:
         path, found = self.data / "e2e" / f"{split}.tsv.xz", dict[str, list[str]]()

@@ -25,7 +25,16 @@ def workers_for(out: Path, settings: Mapping[str, Any], count: int) -> ProcessPo
     if (there := kept(out / "lab.json", lambda: ours)) != ours:
         raise SystemExit(f"{out} holds results for other settings: {there}")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The workers share a GPU.
-    return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"))
+    context, cores = multiprocessing.get_context("spawn"), sorted(os.sched_getaffinity(0))
+    shares = context.SimpleQueue()
+    for worker in range(count):
+        shares.put(cores[worker::count] or cores)
+    return ProcessPoolExecutor(count, context, _take_cores, (shares,))
+
+
+def _take_cores(shares: Any) -> None:
+    """Workers whose threads compete for the same cores waste much of their time."""
+    os.sched_setaffinity(0, shares.get())
 
 
 def overall(scores: Scores) -> list[float]:

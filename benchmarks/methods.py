@@ -7,6 +7,7 @@ MODEL has a masked-LM and a replaced-token head, and CORPUS its tokenizer. Compi
 
 import argparse
 import json
+import os
 import tempfile
 import time
 from collections.abc import Sequence
@@ -121,6 +122,7 @@ def main() -> None:
     options = vars(parser.parse_args())
     only, report = options.pop("only"), Report(None)
     job = Job(**options)
+    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
     for name in only:
         ours = report(f"{name} ours", apart(train if name in names[:4] else generate, name, job))
         report(f"{name} PyTorch", apart(peer, name, job, ours.get("batch")))

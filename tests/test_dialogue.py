@@ -44,6 +44,9 @@ LOGS = {
             )
         }
     ],
+    "unsorted": turns(
+        ("dialog_id", "turn_id", "role", "text"), (1, 10, *HELLO[1]), (1, 9, *HELLO[0])
+    ),
     "flat": turns(("dialogue_id", "speaker", "utterance"), *((7, *turn) for turn in HELLO)),
 }
 
@@ -59,6 +62,7 @@ def test_the_usual_layouts_give_one_dialogue(tmp_path, name):
         ({"turns": turns(("speaker", "text"), ("ann", "x"))}, "line 2, turn 1: 'ann' is a third"),
         ({"turns": [{"text": "x"}]}, "line 2, turn 1: expected a speaker"),
         ({"turns": [{"role": "user", "body": "x"}]}, "expected a text"),
+        ({"turns": turns(("role", "text"), ("user", "a"), ("system", "b"))}, "'system' is a third"),
         ({"text": "x"}, "line 2: expected turns"),
     ],
 )
@@ -68,14 +72,16 @@ def test_a_bad_log_names_its_line(tmp_path, record, message):
 
 
 def test_words_match_by_stem_and_not_by_substring():
-    wanted = words.distinct(["car", "Booking", "booked", "New York", "图书馆", "york new"])
-    said = "My card books a New-York trip", "我去图书馆了"
-    assert words.unsaid(wanted, *said) == ["car", "york new"]
+    wanted = words.distinct(
+        ["car", "Booking", "booked", "New York", "图书馆", "york new", "café", "A1"]
+    )
+    said = "My card books a New-York cafe", "我去图书馆了"
+    assert words.unsaid(wanted, *said) == ["car", "york new", "A1"]
 
 
 def test_control_words_come_from_each_future_turn_in_turn():
-    choose = words.Chooser(["apple pear plum fig lime", "apple", "apple pear"])
-    future = ["the apples, pear and plum", "thanks, lime", "fig"]
+    choose = words.Chooser(["apple pear plum fig lime don't", "apple", "apple pear"])
+    future = ["the apples, pear and plum", "thanks, don't, lime", "fig"]
     assert set(choose(["figs"], future, 2)) == {"plum", "lime"}
     assert choose(["figs"], future, 4) is None
 

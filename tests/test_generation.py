@@ -189,6 +189,7 @@ def test_bleu_and_rouge_take_several_references_and_fold_case():
     assert overlap(references, outputs, False)["rougeL"] == np.mean(
         [s["rougeL"][2] for s in theirs]
     )
+    assert overlap([["A café by the river"]], ["a cafe by the river"], False, False)["bleu"] == 1
     assert overlap([["学生喜欢图书馆"]], ["学生喜欢图书"], False)["rouge1"] == pytest.approx(
         12 / 13
     )
@@ -283,6 +284,9 @@ def test_cont_has_one_loss_in_any_layout(written, tmp_path):
 def test_generation_names_what_is_wrong(reference, written, tmp_path):
     (tmp_path / "a.csv").write_text("mr,ref\nx,y\nz,\n")
     with pytest.raises(UserError, match="line 3: the target is missing"):
+        ernie_jax.finetune(reference, tmp_path / "a.csv", tmp_path / "a.csv", tmp_path / "t")
+    (tmp_path / "a.csv").write_text("source,article,summary\nCNN,x,y\n")
+    with pytest.raises(UserError, match="'source' or 'article' could be.*--text-field"):
         ernie_jax.finetune(reference, tmp_path / "a.csv", tmp_path / "a.csv", tmp_path / "t")
     with pytest.raises(UserError, match="groups must divide"):
         ernie_jax.predict(written[0], ["x"], gin_bindings={"Decoding.groups": 3})

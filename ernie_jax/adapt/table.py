@@ -32,12 +32,17 @@ _PAIRS = (
 _TEXTS: dict[Layout, Sequence[Sequence[tuple[str, ...]]]] = {
     "questions": [[("question",), ("context",)]],
     "words": [[("tokens", "words")]],
-    "sequences": [[_SOURCES], [("input", "prompt", "article", "document")], [_TEXT]],
+    # A `source` may also say where a text came from, so with several of these the user must choose.
+    "sequences": [
+        [("source_text", *_SOURCES, "input", "instruction", "prompt", "article", *_TEXT)]
+    ],
     "texts": [*([(first,), (second,)] for first, second in _PAIRS), [_TEXT]],
 }
 _LABELS: dict[Layout, tuple[str, ...]] = {
     "questions": ("answers", "answer"),
-    "sequences": (*"target tgt ref reference output summary highlights response".split(),),
+    "sequences": tuple(
+        "target tgt ref reference output completion summary highlights response".split()
+    ),
     "words": ("tags", "ner_tags", "labels", "label", "ner"),
     "texts": (
         *"label labels gold_label class category target sentiment intent topic rating".split(),

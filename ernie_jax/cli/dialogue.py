@@ -69,7 +69,7 @@ def reply(
         print(text := speaker.reply(turns, wanted, method), flush=True)
         if interactive and sys.stdin.isatty():
             print(f"{speaker.partner}> ", end="", file=sys.stderr, flush=True)
-        if not (interactive and (line := sys.stdin.readline())):
+        if not (interactive and (line := next(filter(str.strip, sys.stdin), ""))):
             return
         turns += [text, line]
 

@@ -39,6 +39,10 @@ def clean(text: str) -> str:
     return unicodedata.normalize("NFC", _INVISIBLE.sub("", text.replace("\xa0", " "))).strip()
 
 
+def unaccented(text: str) -> str:
+    return "".join(c for c in unicodedata.normalize("NFD", text) if unicodedata.category(c) != "Mn")
+
+
 def language_of(text: str) -> int:
     """An index into LANGUAGES, judged from the text's opening."""
     opening = text[:500].lower()

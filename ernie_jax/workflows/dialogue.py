@@ -10,7 +10,7 @@ from ernie_jax import files, folders
 from ernie_jax.adapt.config import Wishes
 from ernie_jax.adapt.dialogue import evaluation, logs
 from ernie_jax.adapt.dialogue.control import METHODS, Voices
-from ernie_jax.adapt.dialogue.index import Index, cuts, said_by
+from ernie_jax.adapt.dialogue.index import INDEX, Index, cuts, said_by
 from ernie_jax.adapt.dialogue.logs import Dialogue
 from ernie_jax.adapt.dialogue.words import Chooser, distinct, unsaid
 from ernie_jax.adapt.kinds.generation import Generation
@@ -49,6 +49,8 @@ def train_dialogue(
     """
     folder, terminal = tuning_folder(out), Terminal(quiet)
     dialogues = logs.read_dialogues(train, encoding)
+    if not speaker and files.is_file(folder.path / INDEX):
+        speaker = Index.read(folder.path).speaker
     speaker, partner = logs.speakers_of(dialogues, speaker)
     held_out = (
         logs.read_dialogues(dev, encoding, (speaker, partner)) if dev else hold_out(dialogues)

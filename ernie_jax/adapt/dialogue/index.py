@@ -13,7 +13,7 @@ from ernie_jax.adapt.dialogue.logs import Dialogue, Turn
 from ernie_jax.adapt.dialogue.words import unsaid
 from ernie_jax.errors import require
 
-FILE, VERSION = "index.safetensors", 1
+INDEX, VERSION = "index.safetensors", 1
 # The paper searches 1,024 of about 50,000 pasts. Of a small log, that many would not be near.
 _MOST_NEIGHBOURS, _FEWEST_NEIGHBOURS, _SHARE_NEAR = 1024, 32, 0.02
 
@@ -36,19 +36,19 @@ class Index:
     def write(self, folder: Path) -> None:
         dialogues = [list(map(list, dialogue)) for dialogue in self.dialogues]
         about = dialogues, self.speaker, self.partner
-        tensor_files.write(folder / FILE, {"dialogue": self.keys}, about, VERSION)
+        tensor_files.write(folder / INDEX, {"dialogue": self.keys}, about, VERSION)
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         advice = files.nearest_to(folder) if not folder.exists() else ""
-        require(files.is_file(folder / FILE), f"dialogue train has not finished {folder}.{advice}")
-        arrays, (dialogues, *names) = tensor_files.read(folder / FILE, "dialogue", VERSION)
+        require(files.is_file(folder / INDEX), f"dialogue train has not finished {folder}.{advice}")
+        arrays, (dialogues, *names) = tensor_files.read(folder / INDEX, "dialogue", VERSION)
         return cls(arrays["dialogue"], [tuple(map(Turn._make, one)) for one in dialogues], *names)
 
     def reply(self, key: np.ndarray, words: Sequence[str], neighbours: int | None) -> str:
         """The first turn of the best future. Of equals, the one with the nearer past."""
         usual = np.clip(round(_SHARE_NEAR * len(self.keys)), _FEWEST_NEIGHBOURS, _MOST_NEIGHBOURS)
-        distances = self._squares - 2 * self.keys @ key
+        distances = self._squares - self.keys @ (2 * key)
         nearest = np.argsort(distances, kind="stable")[: neighbours or usual]
         return min((self._futures[n] for n in nearest), key=lambda said: len(unsaid(words, *said)))[
             0

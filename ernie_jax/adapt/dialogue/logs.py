@@ -11,11 +11,12 @@ from ernie_jax.adapt.kinds import cells
 from ernie_jax.corpus import json_rows, lines
 from ernie_jax.errors import UserError, nearest, require
 
-_TURNS = ("turns", "messages", "conversations", "dialogue", "dialog")
+_TURNS = ("turns", "messages", "conversations", "conversation", "dialogue", "dialog")
 _SPEAKER, _TEXT = ("speaker", "role", "from"), ("text", "content", "value", "utterance")
 _IDS = ("dialogue_id", "conversation_id", "dialog_id")
+_PLACES = ("turn_id", "turn_index", "turn")
 _USERS, _ASSISTANTS = ("user", "customer", "human"), ("assistant", "gpt")
-# Beside an assistant these are no part of the talk. Elsewhere "system" is the agent.
+# Beside two speakers these are no part of the talk. Elsewhere "system" is the agent.
 _BACKSTAGE = ("system", "developer", "tool", "function")
 _TURNS_SHOWN = 16
 
@@ -31,6 +32,7 @@ Dialogue = tuple[Turn, ...]
 def read_dialogues(name: str | Path, encoding: str, speakers: Sequence[str] = ()) -> list[Dialogue]:
     """A line holds a whole dialogue, or one turn with its dialogue's id."""
     path, found = files.path_of(os.path.expanduser(name)), dict[Any, list[tuple[str, Turn]]]()
+    places: dict[str, float] = {}
     lines.require_encoding(encoding)
     require(files.is_file(path), f"{name} is not a file.{files.nearest_to(path)}")
     for number, (where, record) in enumerate(json_rows.read_objects(path, encoding, _TURNS[0])):
@@ -38,9 +40,12 @@ def read_dialogues(name: str | Path, encoding: str, speakers: Sequence[str] = ()
             found[number] = list(_turns(turns, where))
         elif (id := _field(record, _IDS)) is not None:
             found.setdefault(str(id), []).extend(_turns([record], where))
+            places[found[str(id)][-1][0]] = cells.number(_field(record, _PLACES)) or 0
         else:
             raise UserError(f"{where}: expected turns or messages, or one turn with a dialogue_id.")
-    dialogues = _spoken(list(found.values()), speakers)
+    dialogues = _spoken(
+        [sorted(one, key=lambda turn: places.get(turn[0], 0)) for one in found.values()], speakers
+    )
     require(bool(dialogues), f"{name} holds no dialogues.")
     return dialogues
 
@@ -54,7 +59,10 @@ def history_of(turns: Sequence[str | Mapping[str, Any]], speaker: str, partner: 
         else t
         for n, t in enumerate(turns)
     ]
-    return next(iter(_spoken([list(_turns(named, "The history"))], (speaker, partner))), ())
+    history = next(iter(_spoken([list(_turns(named, "The history"))], (speaker, partner))), ())
+    is_due = not history or history[-1].speaker == partner
+    require(is_due, f"The history must end with a turn by {partner}, which {speaker} answers.")
+    return history
 
 
 def speakers_of(dialogues: Sequence[Dialogue], controlled: str | None = None) -> tuple[str, str]:
@@ -85,7 +93,7 @@ def _turns(turns: Any, where: str) -> Iterator[tuple[str, Turn]]:
         place = f"{where}, turn {number + 1}"
         speaker = _field(turn, _SPEAKER) if isinstance(turn, Mapping) else None
         require(speaker is not None, f"{place}: expected a speaker or a role.")
-        has_text = any(key.casefold() in (*_TEXT, "tool_calls") for key in turn)
+        has_text = any(key.casefold() in (*_TEXT, "tool_calls", "function_call") for key in turn)
         require(has_text, f"{place}: expected a text or a content.")
         if isinstance(text := _field(turn, _TEXT), list):
             parts = (part.get("text") if isinstance(part, dict) else part for part in text)
@@ -99,10 +107,16 @@ def _spoken(
 ) -> list[Dialogue]:
     """Without instructions, tools and empty turns. One speaker's turns in a row become one."""
     everyone = {*known, *(turn.speaker for dialogue in dialogues for _, turn in dialogue)}
-    silent = _BACKSTAGE if everyone.intersection(_ASSISTANTS) else ()
     names, found = list(known), []
     for dialogue in dialogues:
-        said = [(at, turn) for at, turn in dialogue if turn.text and turn.speaker not in silent]
+        speakers = {*known, *(turn.speaker for _, turn in dialogue)}.difference(_BACKSTAGE)
+        # A prompt may also open a dialogue in which the assistant has yet to speak.
+        silent = len(dialogue) if len(speakers) > 1 else bool(everyone.intersection(_ASSISTANTS))
+        said = [
+            (where, turn)
+            for number, (where, turn) in enumerate(dialogue)
+            if turn.text and not (number < silent and turn.speaker in _BACKSTAGE)
+        ]
         for where, (speaker, _) in said:
             if speaker not in names:
                 third = f"{where}: {speaker!r} is a third speaker, after {' and '.join(names)}."

@@ -8,11 +8,12 @@ from functools import lru_cache
 import rjieba
 from nltk.stem.porter import PorterStemmer
 
-from ernie_jax.corpus.documents import HAN, clean
+from ernie_jax.corpus.documents import HAN, clean, unaccented
 from ernie_jax.corpus.hashing import key_of
 from ernie_jax.errors import require
 
-_UNIT = re.compile(f"[{HAN}]|[^\\W\\d_{HAN}]+")
+_CONTRACTION = re.compile(r"\b\w+n['’]t\b|(?<=\w)['’]\w+")
+_UNIT = re.compile(f"[{HAN}]|\\d+|[^\\W\\d_{HAN}]+")
 _RUN = re.compile(f"([{HAN}]+)|([^\\W\\d_{HAN}]+)")
 _PLEASANTRIES = "bye goodbye hello hey hi ok okay thank thanks yes yeah yep nope sure great good"
 _BEST_TERMS = 20
@@ -22,14 +23,14 @@ stem = lru_cache(2**16)(PorterStemmer().stem)
 
 @lru_cache(2**17)
 def normal(text: str) -> str:
-    """Its stems, or its Chinese characters, each between spaces."""
-    return f" {' '.join(map(stem, _UNIT.findall(text.lower())))} "
+    """Its stems, numbers and Chinese characters, each between spaces."""
+    return f" {' '.join(map(stem, _UNIT.findall(unaccented(text).lower())))} "
 
 
 def distinct(words: Iterable[str]) -> list[str]:
     found = {}
     for word in map(clean, words):
-        require(bool(normal(word).strip()), f"The control word {word!r} has no letters.")
+        require(bool(normal(word).strip()), f"The control word {word!r} has no letters or digits.")
         found[normal(word)] = word
     return list(found.values())
 
@@ -45,6 +46,7 @@ class Chooser:
         from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, TfidfVectorizer
 
         self._common = ENGLISH_STOP_WORDS | set(_PLEASANTRIES.split())
+        require(any(map(self._terms, documents)), "The logs have no uncommon words to choose.")
         self._weights = TfidfVectorizer(analyzer=self._terms).fit(documents)
         self._known = self._weights.get_feature_names_out()
 
@@ -58,7 +60,6 @@ class Chooser:
         return sorted(chosen, key=key_of) if len(chosen) == count else None
 
     def _terms(self, text: str) -> list[str]:
-        runs = _RUN.findall(text.lower())
+        runs = _RUN.findall(_CONTRACTION.sub(" ", text.lower()))
         words = (word for han, other in runs for word in (rjieba.cut(han) if han else [other]))
-        # What is left of "I'll" or "don't" is no word.
         return [w for w in words if len(w) > 1 + w.isascii() and w not in self._common]

@@ -7,18 +7,22 @@ from collections.abc import Sequence
 from types import SimpleNamespace
 
 from ernie_jax.adapt.metrics import Scores
-from ernie_jax.corpus.documents import CHINESE, HAN, language_of
+from ernie_jax.corpus.documents import CHINESE, HAN, language_of, unaccented
 
 _ROUGES = ("rouge1", "rouge2", "rougeL")
 # rouge-score's own keeps only a to z and digits. On such text this one equals it.
 _WORD = re.compile(f"[{HAN}]|[^\\W_{HAN}]+")
 
 
-def overlap(references: Sequence[Sequence[str]], outputs: Sequence[str], cased: bool) -> Scores:
-    """ROUGE takes each output's best reference, and always folds case."""
+def overlap(
+    references: Sequence[Sequence[str]], outputs: Sequence[str], cased: bool, accented: bool = True
+) -> Scores:
+    """Case and accents count only if the model can write them. ROUGE always folds case."""
     from rouge_score.rouge_scorer import RougeScorer
     from sacrebleu import BLEU
 
+    if not accented:
+        references = [list(map(unaccented, some)) for some in references]
     is_chinese = statistics.mean(language_of(some[0]) == CHINESE for some in references) > 0.5
     bleu = BLEU(lowercase=not cased, tokenize="zh" if is_chinese else "13a", force=True)
     streams = list(itertools.zip_longest(*references))

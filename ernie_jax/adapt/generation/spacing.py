@@ -9,7 +9,7 @@ from ernie_jax.corpus.vocabulary import Vocabulary
 
 _WIDE = f"[{HAN}\u3000-\u303f\uff00-\uffef]"
 _IN_CHINESE = re.compile(f"(?<={_WIDE}) | (?={_WIDE})")
-_SIGN = re.compile(r"(?P<before> ?)(?P<sign>[^\w\s])(?=(?P<after> ?))")
+_SIGN = re.compile(r"(?P<before> ?)(?P<sign>[^\w\s]|_)(?=(?P<after> ?))")
 _TEXTS_COUNTED = 5000
 
 

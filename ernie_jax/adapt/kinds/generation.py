@@ -43,6 +43,7 @@ class Generation(Kind):
     longest: int = 0  # The most pieces in a target. The source may have the rest of SEQ_LEN.
     special: Sequence[int] = ()  # As `Marks`.
     cased: bool = True
+    accented: bool = True
     closed: Sequence[str] = ()  # As `spacing.learn` gives them.
     decoding: Mapping[str, Any] | None = None  # As when it was tuned.
 
@@ -60,13 +61,14 @@ class Generation(Kind):
     def upon(cls, given: Given) -> Self:
         targets, cutter = [example.label for example in given.examples], given.cutter
         longest = min(cutter.length // 2, max(map(len, cutter.ids(targets))))
-        closed = spacing.learn(targets, cutter.vocabulary)
+        vocabulary = cutter.vocabulary
         return cls(
             longest,
-            Marks(**cutter.vocabulary.special),
-            cutter.vocabulary.cased,
-            closed,
-            asdict(given.methods.decoding),
+            Marks(**vocabulary.special),
+            vocabulary.cased,
+            accented=vocabulary.encode("é") != vocabulary.encode("e"),
+            closed=spacing.learn(targets, vocabulary),
+            decoding=asdict(given.methods.decoding),
         )
 
     @classmethod
@@ -161,4 +163,4 @@ class Generation(Kind):
         for example in examples:
             references.setdefault(example.texts, []).append(example.label)
         outputs = {e.texts: p["text"] for e, p in zip(examples, predictions, strict=True)}
-        return overlap(list(references.values()), list(outputs.values()), self.cased)
+        return overlap(list(references.values()), list(outputs.values()), self.cased, self.accented)
