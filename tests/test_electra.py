@@ -173,7 +173,9 @@ def test_an_electra_with_narrow_tables_is_imported_trained_and_exported(
     assert_same_verdicts(tmp_path, theirs)
     corpus = ernie_jax.prepare(text_file, tmp_path / "c", tokenizer=tmp_path, limit=40)
     bindings = {"TRAIN_STEPS": 1, "LEARNING_RATE": 0.0, "BATCH_SIZE": 8, "Run.eval_batches": 0}
-    bindings |= {"Run.use_seqio": False, "Schedule.tasks": [NAME]}
+    bindings |= {"Run.use_seqio": False}
+    with pytest.raises(UserError, match="no masked-LM head"):
+        ernie_jax.evaluate(tmp_path, corpus)
     ernie_jax.pretrain(corpus, tmp_path / "run", init=tmp_path, gin_bindings=bindings)
     assert_same_verdicts(tmp_path, exported(tmp_path / "run", tmp_path / "m"))
     with pytest.raises(UserError, match="Use --format electra"):

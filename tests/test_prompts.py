@@ -166,7 +166,7 @@ def test_a_prompt_learns_on_weights_that_do_not_move(bert, prompted, marked, tmp
 def test_a_prompt_follows_its_model_and_refuses_another(bert, prompted, reference, tmp_path):
     stored = StoredPrompt.find(prompted)
     stored._replace(model=str(tmp_path / "gone")).write(tmp_path)
-    with pytest.raises(UserError, match="give --model"):
+    with pytest.raises(UserError, match="give predict --model"):
         ernie_jax.predict(tmp_path, [MARK])
     assert ernie_jax.predict(tmp_path, [MARK], model=bert[1]) == ernie_jax.predict(prompted, [MARK])
     with pytest.raises(UserError, match="does not have the weights"):
@@ -233,7 +233,16 @@ def test_raw_text_becomes_a_prompt_that_tuning_starts_from(bert, detecting, mark
     raw.write_text("".join(json.loads(line)["text"] + "\n" for line in train.open()))
     labeller = tmp_path / "labeller"
     ernie_jax.finetune(detecting, train, dev, labeller, epochs=2, gin_bindings=FAST)
-    flags = ["--pool", raw, "--labeller", labeller, "--threshold", "1=0.7", "--tasks", 2]
+    flags = [
+        "--pool",
+        raw,
+        "--labeller",
+        labeller,
+        "--threshold=0.5",
+        "--threshold=1=0.7",
+        "--tasks",
+        2,
+    ]
     flags += [f"--name={label}={name}" for label, name in NAMES.items()]
     result = texts.run("meta-prompt", model, *flags, "--out", tmp_path / "m", "--gin.TRAIN_STEPS=3")
     assert result.returncode == 0, result.stderr
@@ -285,7 +294,7 @@ def test_mistakes_name_their_remedy(reference, detecting, marked, tmp_path):
         (detecting, {"method": "dpt", "names": {"2": "x"}}, "no label '2'"),
         (detecting, {"method": "dpt", "names": {"0": "X", "1": "x"}}, "cannot tell 'X' from 'x'"),
         (detecting, {"method": "dpt", "names": {"0": "x " * 600}}, "no room for text"),
-        (reference, {"method": "prompt", "prompt": marked[0]}, "not a prompt file"),
+        (reference, {"method": "prompt", "prompt": marked[0]}, "holds no finished prompt"),
         (reference, {"method": "prompt", "kind": "regression"}, "--method is head"),
         (reference, {"cue": "topic"}, "--cue is of no use"),
         (reference, {"shots": 151}, "has 150 example"),

@@ -23,17 +23,16 @@ Names = Annotated[
 ]
 
 
-def _by_label(flag: str, given: list[str] | None) -> dict[str, str]:
+def _names(given: list[str] | None) -> dict[str, str]:
     for one in given or ():
-        require("=" in one, f"{flag} takes LABEL=VALUE; got {one!r}.")
+        require("=" in one, f"--name takes LABEL=WORDS; got {one!r}.")
     return dict(one.rsplit("=", 1) for one in given or ())
 
 
-def _thresholds(given: list[str] | None) -> float | dict[str, float] | None:
+def _thresholds(given: list[str]) -> dict[str, float]:
+    """The one for every label has the empty name."""
     try:
-        if given and len(given) == 1 and "=" not in given[0]:
-            return float(given[0])
-        return {k: float(v) for k, v in _by_label("--threshold", given).items()} or None
+        return {label: float(x) for label, _, x in (one.rpartition("=") for one in given)}
     except ValueError:
         raise UserError(f"--threshold takes a number, or LABEL=NUMBER; got {given}.") from None
 
@@ -77,7 +76,7 @@ def finetune(
         method=method,
         epochs=epochs,
         shots=shots,
-        names=_by_label("--name", name),
+        names=_names(name),
         cue=cue,
         prompt=prompt,
         kind=kind,
@@ -103,7 +102,7 @@ def meta_prompt(
     labeller: Annotated[str | None, Option(help="A tuned classifier to label the pool.")] = None,
     threshold: Annotated[
         list[str] | None,
-        Option(metavar="[LABEL=]X", help="The labeller's least confidence; by default 0.5."),
+        Option(metavar="[LABEL=]X", help="The labeller's least confidence in a label."),
     ] = None,
     name: Names = None,
     epochs: Annotated[int | None, Option(help="By default 3.")] = None,
@@ -114,6 +113,7 @@ def meta_prompt(
     gin: Bindings = None,
 ) -> None:
     """Pre-train a soft prompt, for finetune --method prompt to start from."""
+    thresholds = _thresholds(threshold or [])
     ernie_jax.meta_prompt(
         model,
         pool,
@@ -123,8 +123,9 @@ def meta_prompt(
         tasks=tasks,
         embedder=embedder,
         labeller=labeller,
-        thresholds=_thresholds(threshold),
-        names=_by_label("--name", name),
+        threshold=thresholds.pop("", None),
+        thresholds=thresholds,
+        names=_names(name),
         epochs=epochs,
         text_field=text_field or (),
         label_field=label_field,

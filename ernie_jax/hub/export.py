@@ -71,6 +71,11 @@ class Trained:
     def detecting_head(self) -> str | None:
         return next((head.name for head in self.heads if head.level == "replaced"), None)
 
+    @property
+    def whole_heads(self) -> list[Head]:
+        """A public discriminator comes without the generator that it would be scored against."""
+        return [h for h in self.heads if not h.predicts_pieces or h.piece_bias in self.parameters]
+
     def detecting(self) -> "Trained":
         """With the task that brought the detecting head as its default."""
         own = (id for id, task in enumerate(self.tasks) if self.detecting_head in task.split("+"))

@@ -46,7 +46,10 @@ def export(
         return out
     terminal.say(f"Exported step {step:,} of {run} to {out}, as {format}.")
     terminal.say(f"Its default task is {model.tasks[model.default_task]}.")
-    if not model.masking_head and format != "electra":
+    if format == "electra":
+        if not model.detecting_head:
+            terminal.say("The run detects no replaced tokens, so it has no head: use AutoModel.")
+    elif not model.masking_head:
         terminal.say("The run trained no masking, so it has no masked-LM head: use AutoModel.")
     return out
 

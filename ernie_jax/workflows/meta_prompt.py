@@ -16,9 +16,10 @@ from ernie_jax.adapt.labelled import Labelled, hold_out
 from ernie_jax.adapt.metrics import Scores
 from ernie_jax.adapt.prompts import pool as pools
 from ernie_jax.adapt.prompts.maml import MetaPrompted
+from ernie_jax.adapt.prompts.names import by_label
 from ernie_jax.adapt.prompts.soft import Prompted
 from ernie_jax.adapt.table import Fields
-from ernie_jax.errors import UserError, nearest, require
+from ernie_jax.errors import require
 from ernie_jax.workflows import settings
 from ernie_jax.workflows.downstream import Downstream, names_of, rows_of
 from ernie_jax.workflows.embed import embed
@@ -28,7 +29,6 @@ from ernie_jax.workflows.terminal import Terminal
 from ernie_jax.workflows.tuned import head_start, tune, tuning_folder
 
 METHODS = ("maml", "first-order", "ppt")
-_THRESHOLD = 0.5
 
 
 def meta_prompt(
@@ -41,7 +41,8 @@ def meta_prompt(
     tasks: int = 10,
     embedder: str | Path | None = None,
     labeller: str | Path | None = None,
-    thresholds: float | Mapping[str, float] | None = None,
+    threshold: float | None = None,
+    thresholds: Mapping[str, float] | None = None,
     names: Mapping[str, str] | None = None,
     epochs: int | None = None,
     text_field: str | Sequence[str] = (),
@@ -60,14 +61,19 @@ def meta_prompt(
     ways = ", ".join(pools.CLUSTERINGS)
     require(clustering in pools.CLUSTERINGS, f"--clustering is one of {ways}; got {clustering!r}.")
     require(tasks > 0, f"--tasks must be at least 1; got {tasks}.")
-    require(bool(labeller) or thresholds is None, "--threshold needs --labeller.")
+    require(epochs is None or epochs > 0, f"--epochs must be at least 1; got {epochs}.")
+    require(bool(labeller) or not (threshold or thresholds), "--threshold needs --labeller.")
+    require(not (labeller and label_field), "Give --labeller or --label-field, not both.")
+    require(not embedder or clustering == "kmeans", "--embedder is for --clustering kmeans.")
     folder, terminal, base = tuning_folder(out), Terminal(quiet), Start.open(model)
     start, gin = head_start(base, Prompted), (gin_files, gin_bindings)
     downstream = Downstream(start, *gin, MetaPrompted.defaults())
     meta, seed = downstream.methods.meta_prompt, downstream.run.seed
     if labeller:
+        limits = _limits(labeller, threshold, thresholds or {})
+        by_label(names or {}, list(limits), "--name")  # Before the long work.
         terminal.progress("Labelling", 0, 1)
-        task = _label(labeller, pool, thresholds, names_of(text_field), encoding, seed)
+        task = _label(labeller, pool, limits, names_of(text_field), encoding, seed)
     else:
         task = Labelled.read(
             pool, pool, "classification", names_of(text_field), label_field, encoding
@@ -100,10 +106,10 @@ def meta_prompt(
         terminal.table([("task sizes", ", ".join(map(str, np.bincount([e.task for e in train]))))])
     task = replace(task, kind=kind, train=train, dev=dev)
     scores = tune(task, base, downstream, folder, epochs, terminal)
-    source = "model" if labeller else "pool"
+    credit = {"labelled_by": "model"} if labeller else {}
     rows = (
         dict(zip(task.fields.texts, e.texts, strict=True))
-        | {"label": e.label, "labelled_by": source, "task": e.task}
+        | {"label": e.label, "task": e.task, **credit}
         for e in train
     )
     lines = (json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
@@ -111,29 +117,32 @@ def meta_prompt(
     return scores
 
 
+def _limits(
+    labeller: str | Path, usual: float | None, given: Mapping[str, float]
+) -> dict[str, float]:
+    """For each of its labels. By default, halfway from a blind guess to certainty."""
+    record = Start.open_tuned(labeller).model.tuning
+    require(record["kind"] == "classification", f"--labeller {labeller} is not a classifier.")
+    labels = record["outputs"]
+    usual = (1 + 1 / len(labels)) / 2 if usual is None else usual
+    return dict.fromkeys(labels, usual) | by_label(given, labels, "--threshold")
+
+
 def _label(
     labeller: str | Path,
     source: str | Path,
-    thresholds: float | Mapping[str, float] | None,
+    limits: Mapping[str, float],
     text_fields: Sequence[str],
     encoding: str,
     seed: int,
 ) -> Labelled:
-    record = Start.open_tuned(labeller).model.tuning
-    require(record["kind"] == "classification", f"--labeller {labeller} is not a classifier.")
-    labels = record["outputs"]
-    if not isinstance(thresholds, Mapping):
-        thresholds = dict.fromkeys(labels, _THRESHOLD if thresholds is None else thresholds)
-    for label in thresholds.keys() - set(labels):
-        raise UserError(f"--threshold: {labeller} has no label {label!r}.{nearest(label, labels)}")
-    fields = Fields("texts", record["texts"], "label")
+    fields = Fields("texts", Start.open_tuned(labeller).model.tuning["texts"], "label")
     parts = rows_of(source, fields._replace(label=None), text_fields, encoding)
     examples = [Classification.read(row, labelled=False) for rows in parts for row in rows]
     examples = [example for example in examples if any(example.texts)]
     predictions = predict(labeller, [example.texts for example in examples], quiet=True)
-    limits = {label: thresholds.get(label, _THRESHOLD) for label in labels}
     kept = pools.confident(examples, predictions, limits, seed)
-    return Labelled(Classification(labels), fields, kept, kept, 0)
+    return Labelled(Classification(list(limits)), fields, kept, kept, 0)
 
 
 def _split(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:

@@ -61,7 +61,7 @@ class Order:
             and (
                 model.masking_head
                 if head.level == "vocabulary"
-                else head.name in [known.name for known in model.heads]
+                else head.name in [known.name for known in model.whole_heads]
             )
         }
 

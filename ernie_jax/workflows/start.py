@@ -47,6 +47,7 @@ class Start:
     def open(cls, name: str | Path) -> "Start":
         """`name` is a run, a model's folder or a Hugging Face name."""
         folder = RunFolder(files.path_of(name))
+        require(not files.is_file(folder.path), f"{name} is a file; a model is a folder.")
         if not (folder.path / MANIFEST).exists():
             return cls(str(name), load(ModelFiles(name)))
         model, step = load_trained(folder)
@@ -70,7 +71,9 @@ class Start:
         try:
             base = cls.open(model or prompt.model)
         except UserError as error:
-            advice = " That is the prompt's model; if it has moved, give --model." * (not model)
+            advice = " That is the prompt's model; if it has moved, give predict --model." * (
+                not model
+            )
             raise UserError(f"{error}{advice}") from None
         prompt.require(base.name, base.checksum)
         start = base.keeping("vocabulary").adding({SPARE: prompt.vectors})
@@ -106,6 +109,8 @@ class Start:
         values["LEARNING_RATE"] = float(f"{_RATE_AT_BASE * _BASE_WIDTH / encoder.width:.2g}")
         if encoder.positions < Run.seq_len:
             values["SEQ_LEN"] = encoder.positions
+        if self.model.detecting_head and not self.model.masking_head:
+            values["Schedule.tasks"] = [self.model.detecting_head]
         if extending:
             if not self.run or self.model.tuning:
                 raise UserError(

@@ -1,16 +1,25 @@
 """The words that stand for each label."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
 
 from ernie_jax.adapt.kinds import cells
 from ernie_jax.corpus.vocabulary import Vocabulary
 from ernie_jax.errors import UserError, nearest
 
+Value = TypeVar("Value")
+
+
+def by_label(given: Mapping[Any, Value], labels: Sequence[str], flag: str) -> dict[str, Value]:
+    """With its keys spelt as the labels are."""
+    found = {cells.name(label, flag): value for label, value in given.items()}
+    for label in found.keys() - set(labels):
+        raise UserError(f"{flag}: there is no label {label!r}.{nearest(label, labels)}")
+    return found
+
 
 def names_of(labels: Sequence[str], given: Mapping[str, str]) -> list[str]:
-    given = {cells.name(label, "--name"): name for label, name in given.items()}
-    for label in given.keys() - set(labels):
-        raise UserError(f"--name: there is no label {label!r}.{nearest(label, labels)}")
+    given = by_label(given, labels, "--name")
     return [given.get(label, label.replace("_", " ")) for label in labels]
 
 

@@ -26,7 +26,7 @@ class StoredPrompt(NamedTuple):
         """In a file, or in the folder that holds one."""
         path = files.path_of(name)
         path = path if files.is_file(path) else path / FILE
-        if not files.is_file(path):
+        if not files.is_file(path) or path.suffix != ".safetensors":
             return None
         tensors, about = tensor_files.read(path, "prompt", VERSION)
         return cls(tensors["prompt"], **about)
