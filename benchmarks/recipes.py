@@ -34,26 +34,16 @@ class Recipe:
         return replace(self, name=f"{self.name}, {name}", bindings=self.bindings | bindings)
 
 
-# BERT's starting weights and optimizer, whatever the model's file says.
-PLAIN = Recipe(
-    "plain",
-    {
-        "EncoderConfig.primed": False,
-        "EncoderConfig.init_scale": 0.02,
-        "Optimizer.name": "adamw",
-        "LEARNING_RATE": 2e-3,
-    },
-)
 _TOKEN_MASKING = {"Schedule.tasks": ["token_masking"]}
-NONE = Recipe("no pre-training", PLAIN.bindings | _TOKEN_MASKING | {"LEARNING_RATE": 0.0}, 0)
-BERT = Recipe("BERT", PLAIN.bindings | _TOKEN_MASKING)
+NONE = Recipe("no pre-training", _TOKEN_MASKING | {"LEARNING_RATE": 0.0}, 0)
+BERT = Recipe("BERT", _TOKEN_MASKING)
 TABLE7 = [
-    Recipe(strategy, PLAIN.bindings | {"Schedule.strategy": strategy, "Schedule.tasks": _FOUR})
+    Recipe(strategy, {"Schedule.strategy": strategy, "Schedule.tasks": _FOUR})
     for strategy in ("sequential", "multitask", "continual")
 ]
 BASELINES = [BERT, *(BERT.but(f"rate {rate:g}", LEARNING_RATE=rate) for rate in (5e-4, 1e-3))]
 _BRIEF_SCORING = {"Run.eval_batches": 2}  # Or seven tasks would spend a fifth of the time on it.
-PLAIN_HALF = Recipe("plain", PLAIN.bindings | _BRIEF_SCORING, share=0.5)
+PLAIN_HALF = Recipe("plain", _BRIEF_SCORING, share=0.5)
 PRIMED = Recipe(
     "primed",
     {

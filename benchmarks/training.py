@@ -60,7 +60,7 @@ def peer(name: str, corpus: str, config: Config, *arguments: Any) -> Result:
 def _config(size: str, schedule: str, rows: int, length: int, steps: int, **more: Any) -> Config:
     files = [f"models/{size}.gin", f"schedules/{schedule}.gin", "runs/without_tensorflow.gin"]
     bindings = {"BATCH_SIZE": rows, "SEQ_LEN": length, "TRAIN_STEPS": steps, "Run.eval_batches": 0}
-    return files, bindings | {"Optimizer.name": "adamw"} | more  # As the peers have.
+    return files, bindings | more
 
 
 def _on_gpu(corpus: str) -> Iterator[tuple[str, Callable[[], Result]]]:

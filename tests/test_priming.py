@@ -15,11 +15,13 @@ from tests import texts
 def test_a_primed_model_reads_its_neighbours_and_knows_frequencies(
     corpus, documents, tmp_path, width, heads
 ):
-    shape = {"width": width, "heads": heads, "primed": True, "init_scale": 0.05}
-    bindings = {f"EncoderConfig.{name}": value for name, value in shape.items()}
+    bindings = {"EncoderConfig.width": width, "EncoderConfig.heads": heads}
     bindings |= {"TRAIN_STEPS": 1, "LEARNING_RATE": 0.0, "Run.eval_batches": 0}
     bindings |= {"Schedule.tasks": ["knowledge_masking"]}
-    ernie_jax.pretrain(corpus, tmp_path / "run", gin_bindings=texts.BRIEF | bindings, quiet=True)
+    files = [f"models/{'tiny' if width == 128 else 'small'}_primed.gin"]
+    ernie_jax.pretrain(
+        corpus, tmp_path / "run", gin_files=files, gin_bindings=texts.BRIEF | bindings
+    )
     folder = ernie_jax.export(tmp_path / "run", tmp_path / "model")
     model = transformers.AutoModelForMaskedLM.from_pretrained(folder, attn_implementation="eager")
     ids = np.random.default_rng(0).integers(5, model.config.vocab_size, (4, 64))
