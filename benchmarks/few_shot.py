@@ -40,8 +40,8 @@ _TREC = {"DESC": "description", "ENTY": "entity", "ABBR": "abbreviation"}
 SETS = {
     "sst2": Set("test", "sentiment", _numbered("terrible great")),
     "sst5": Set("test", "sentiment", _numbered("terrible bad maybe good great")),
-    "trec": Set("dev", "category", _TREC | {"HUM": "human", "LOC": "location", "NUM": "number"}),
     "agnews": Set("dev", "category", {"Sci/Tech": "science and technology"}),
+    "trec": Set("dev", "category", _TREC | {"HUM": "human", "LOC": "location", "NUM": "number"}),
 }
 _RATES = {"dpt": (1e-4, 3e-4), "prompts": (0.003, 0.03)}
 
@@ -58,6 +58,7 @@ class Lab:
     prompt_length: int
     tasks: int
     pool_steps: int
+    embedder: str | None
 
     def split(self, name: str) -> None:
         train, test = (next((self.data / name).glob(f"{s}.*")) for s in ("train", SETS[name].test))
@@ -84,6 +85,7 @@ class Lab:
             self.out / method,
             method=method,
             tasks=self.tasks,
+            embedder=self.embedder,
             names=SETS["sst5"].names,
             gin_bindings=settings | {"LEARNING_RATE": 0.025},
             quiet=True,
@@ -134,13 +136,13 @@ def compare(
             for row, by_set in jobs.items()
         }
 
-    tried = measure([(a, r) for a in arms for r in rates], sets[-1:], [_CHOOSING_SEED])
-    tabulate("Choosing", tried, with_mean=False)
-
-    def best(arm: str) -> float:
-        return max(rates, key=lambda r: sum(v for (v,) in tried[f"{arm}, rate {r:g}"].values()))
-
-    tabulate("Test accuracy", measure([(arm, best(arm)) for arm in arms], sets, _SEEDS))
+    best = dict.fromkeys(arms, rates[0])
+    if rates[1:]:
+        tried = measure([(a, r) for a in arms for r in rates], sets[-1:], [_CHOOSING_SEED])
+        tabulate("Choosing", tried, with_mean=False)
+        for arm in arms:
+            best[arm] = max((tried[f"{arm}, rate {r:g}"][sets[-1]], r) for r in rates)[1]
+    tabulate("Test accuracy", measure(list(best.items()), sets, _SEEDS))
 
 
 def main() -> None:
@@ -150,22 +152,24 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--only", nargs="*", default=list(_RATES), choices=_RATES)
+    parser.add_argument("--sets", nargs="+", default=list(SETS), choices=SETS)
+    parser.add_argument("--rates", nargs="+", type=float, help="To choose among.")
+    parser.add_argument("--embedder")
     sizes = {"shots": 8, "steps": 100, "test-rows": 2500, "prompt-length": 20, "tasks": 10}
     for name, default in (sizes | {"pool-steps": 2000, "workers": 1}).items():
         parser.add_argument(f"--{name}", type=int, default=default)
     options = vars(parser.parse_args())
-    only, workers = options.pop("only"), options.pop("workers")
+    only, sets, rates, workers = map(options.pop, ("only", "sets", "rates", "workers"))
     lab = Lab(**options)
     with workers_for(lab.out, options, workers) as pool:
         for name in SETS:
             lab.split(name)
         if "dpt" in only:
-            compare(lab, pool, ["head", "dpt"], _RATES["dpt"], ["sst2", "sst5", "agnews", "trec"])
+            compare(lab, pool, ["head", "dpt"], rates or _RATES["dpt"], sets)
         if "prompts" in only:
-            print(
-                "\nHeld out from the pool, maml and ppt:", *pool.map(lab.pretrain, ["maml", "ppt"])
-            )
-            compare(lab, pool, ["random", "ppt", "maml"], _RATES["prompts"], ["sst2", "sst5"])
+            print("\nOn the pool, maml and ppt:", *pool.map(lab.pretrain, ["maml", "ppt"]))
+            sentiment = [name for name in sets if name.startswith("sst")]
+            compare(lab, pool, ["random", "ppt", "maml"], rates or _RATES["prompts"], sentiment)
 
 
 if __name__ == "__main__":
