@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import ernie_jax
 from benchmarks.lab import kept, tabulate, workers_for
 from benchmarks.sets import write_rows
+from ernie_jax.adapt.config import MetaPrompt
 from ernie_jax.adapt.kinds.kind import Example
 from ernie_jax.adapt.labelled import Labelled, draw_shots
 from ernie_jax.corpus.hashing import key_of
@@ -59,6 +60,7 @@ class Lab:
     tasks: int
     pool_steps: int
     embedder: str | None
+    inner_rate: float
 
     def split(self, name: str) -> None:
         train, test = (next((self.data / name).glob(f"{s}.*")) for s in ("train", SETS[name].test))
@@ -87,7 +89,8 @@ class Lab:
             tasks=self.tasks,
             embedder=self.embedder,
             names=SETS["sst5"].names,
-            gin_bindings=settings | {"LEARNING_RATE": 0.025},
+            gin_bindings=settings
+            | {"LEARNING_RATE": 0.025, "MetaPrompt.inner_rate": self.inner_rate},
             quiet=True,
         )
 
@@ -155,6 +158,7 @@ def main() -> None:
     parser.add_argument("--sets", nargs="+", default=list(SETS), choices=SETS)
     parser.add_argument("--rates", nargs="+", type=float, help="To choose among.")
     parser.add_argument("--embedder")
+    parser.add_argument("--inner-rate", type=float, default=MetaPrompt.inner_rate)
     sizes = {"shots": 8, "steps": 100, "test-rows": 2500, "prompt-length": 20, "tasks": 10}
     for name, default in (sizes | {"pool-steps": 2000, "workers": 1}).items():
         parser.add_argument(f"--{name}", type=int, default=default)

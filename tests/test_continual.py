@@ -158,7 +158,7 @@ def test_plain_seqio_examples_are_laid_out_and_packed_as_ours_are(corpus, add_ta
     assert tags.sentence_ids[0, :6].tolist() == [0, 0, 0, 1, 1, 0] and tags.positions[0, 5] == 0
     assert tags.targets["tags"].labels[0, :7].tolist() == [-1, 0, -1, 2, -1, -1, 0]
     assert long.tokens[0].tolist() == [cls, *range(300, 314), sep]
-    assert [x[0, :4].tolist() for x in hidden.targets["hidden"]] == [
+    assert [x[0, :4].tolist() for x in hidden.targets["hidden"][:2]] == [
         [2, 7, 12, 0],
         [71, 71, 71, -1],
     ]

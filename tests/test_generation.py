@@ -287,6 +287,6 @@ def test_generation_names_what_is_wrong(reference, written, tmp_path):
         ernie_jax.finetune(reference, tmp_path / "a.csv", tmp_path / "a.csv", tmp_path / "t")
     (tmp_path / "a.csv").write_text("source,article,summary\nCNN,x,y\n")
     with pytest.raises(UserError, match="'source' or 'article' could be.*--text-field"):
-        ernie_jax.finetune(reference, tmp_path / "a.csv", tmp_path / "a.csv", tmp_path / "t")
+        ernie_jax.finetune(reference, *[tmp_path / "a.csv"] * 2, tmp_path / "t", method="mle")
     with pytest.raises(UserError, match="groups must divide"):
         ernie_jax.predict(written[0], ["x"], gin_bindings={"Decoding.groups": 3})

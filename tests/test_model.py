@@ -176,7 +176,7 @@ def test_the_hopper_kernel_passes_its_own_trial():
 def test_skipping_unread_positions_in_the_last_layer_changes_nothing():
     batch, key = make_batch([[(0, 20), (1, 9)], [(2, 32)]], 32), np.uint32(7)
     batch.targets["tags"].labels[:] = -1
-    batch.targets["pieces"] = Targets(*(x[:, 3:27] for x in batch.targets["pieces"]))
+    batch.targets["pieces"] = Targets(*(x[:, 3:27] for x in batch.targets["pieces"][:2]))
     loss, gradient = loss_and_gradient(batch, key=key, heads=HEADS[::2])
     expected = loss_and_gradient(batch, key=key)
     assert error((loss, gradient), (expected[0], {n: expected[1][n] for n in gradient})) < 1e-5

@@ -34,7 +34,7 @@ from ernie_jax.train.trainer import blueprint_of
 from ernie_jax.workflows.start import Start
 from tests import texts
 from tests.test_finetune import FAST
-from tests.test_init import make_model
+from tests.test_init import SHAPE, make_model
 from tests.test_model import error
 from tests.test_run import metrics
 
@@ -60,9 +60,17 @@ def marked(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def bert(documents, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("bert")
-    return make_model("bert", folder, documents), folder
+def bert(corpus, tmp_path_factory):
+    """With our vocabulary, since WordPiece's trainer gives another each time."""
+    folder, size = tmp_path_factory.mktemp("bert"), len(corpus.vocabulary.pieces)
+    torch.manual_seed(0)
+    model = transformers.BertForMaskedLM(transformers.BertConfig(vocab_size=size, **SHAPE)).eval()
+    for name, weight in model.named_parameters():
+        if "LayerNorm" not in name:
+            torch.nn.init.normal_(weight, std=0.25)
+    model.save_pretrained(folder)
+    corpus.vocabulary.save(folder)
+    return model, folder
 
 
 def test_untrained_dpt_is_electras_own_verdict_and_only_text_is_cut(documents, marked, tmp_path):
@@ -144,7 +152,8 @@ def prompted(bert, marked, tmp_path_factory):
 def test_a_prompt_learns_on_weights_that_do_not_move(bert, prompted, marked, tmp_path):
     (theirs, folder), (_, _, rows) = bert, marked
     losses = [line["loss"] for line in metrics(prompted)]
-    assert np.mean(losses[-10:]) < 0.8 * np.mean(losses[:3])
+    # A random model has little for a prompt to bring out, beyond an even guess.
+    assert np.mean(losses[-10:]) < np.log(2) < np.mean(losses[:3]) - 0.1
     assert list(read_item(RunFolder(prompted).checkpoint(None))) == ["spare"]
     file = shutil.copy(prompted / "prompt.safetensors", tmp_path / "mine.safetensors")
     assert file.stat().st_size < 3000

@@ -31,7 +31,7 @@ class Prompt:
 
 @dataclass(frozen=True)
 class MetaPrompt:
-    inner_rate: float = 0.08
+    inner_rate: float = 0.01  # At 0.08, BERT's meta-gradient has spikes of a hundredfold.
     examples: int = 4  # For each task in a step: so many to adapt on, and as many to judge by.
 
     def __post_init__(self) -> None:
