@@ -8,6 +8,7 @@ from typing import Any
 from ernie_jax.corpus.blend import Corpora, blend_of, piece_counts
 from ernie_jax.errors import UserError
 from ernie_jax.model import priming
+from ernie_jax.model.parameters import Parameters
 from ernie_jax.train.hardware import Hardware
 from ernie_jax.train.pretraining import Pretrainer
 from ernie_jax.train.step import State
@@ -71,11 +72,14 @@ class Order:
 
     def fresh_state(self, trainer: Pretrainer) -> State:
         curriculum, encoder = self.curriculum, self.curriculum.run.encoder
-        if not (self.start or encoder.primed):
-            return trainer.fresh_state()
-        biases = priming.frequency_biases(encoder, trainer.heads, piece_counts(curriculum.blend))
+
+        def biases() -> Parameters:
+            return priming.frequency_biases(encoder, trainer.heads, piece_counts(curriculum.blend))
+
         if self.start:
             return self.start.state_for(trainer, list(curriculum.tasks), self.extending, biases)
+        if not encoder.primed:
+            return trainer.fresh_state()
         return trainer.fresh_state(
-            biases | priming.neighbour_attention(encoder, curriculum.run.seed)
+            biases() | priming.neighbour_attention(encoder, curriculum.run.seed)
         )

@@ -1,7 +1,7 @@
 """Starting from a trained model: the defaults that suit it, and its weights for a new run."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -185,12 +185,19 @@ class Start:
         return found
 
     def state_for(
-        self, trainer: Pretrainer, tasks: Sequence[str], extending: bool, otherwise: Parameters
+        self,
+        trainer: Pretrainer,
+        tasks: Sequence[str],
+        extending: bool,
+        biases: Callable[[], Parameters],
     ) -> State:
         """An extended run also keeps the optimizer's state for every part that it had."""
         heads = trainer.heads
         weights = self.weights_for(trainer.abstract.parameters, heads, tasks)
-        state = trainer.fresh_state(otherwise | weights)
+        # They cost a read of the corpus, which a model with its own heads does not need.
+        if any(head.predicts_pieces and head.piece_bias not in weights for head in heads):
+            weights = biases() | weights
+        state = trainer.fresh_state(weights)
         if not (self.run and extending):
             return state
         if (name := self.run.manifest["optimizer"]["name"]) != trainer.run.optimizer.name:
