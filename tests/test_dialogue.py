@@ -109,10 +109,13 @@ def test_the_boost_is_the_papers_and_the_pointer_follows_stems(corpus):
     units = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
     inner = len(ids) - 2  # The last piece of the rare word.
     pointers = np.array([[0, inner, len(ids)]])
-    for ours, window in zip(steering.boosts(pointers)[0], (ids[:3], [ids[inner]], []), strict=True):
+    row = np.zeros((1, 1), int)
+    for ours, window in zip(
+        steering.boosts(row, pointers)[0], (ids[:3], [ids[inner]], []), strict=True
+    ):
         like = (0.5**j * np.maximum(0, units @ units[id]) ** 2 for j, id in enumerate(window))
         np.testing.assert_allclose(ours, 10 * sum(like), atol=1e-4)
-    moved = steering.moved(np.zeros((1, 3), int), np.array([[99, ids[-1], ids[0]]]))
+    moved = steering.moved(row, np.zeros((1, 3), int), np.array([[99, ids[-1], ids[0]]]))
     assert moved.tolist() == [[2, 0, 1]]
 
 

@@ -153,6 +153,38 @@ def test_narrow_beams_and_diverse_groups_follow_their_rule(chances, beams, group
         assert [target for target, _ in found] == [one[0] for group in kept for one in group]
 
 
+@pytest.mark.parametrize("how", [{"beams": 2}, {"top_p": 1.0}])
+def test_rows_that_outlast_their_batch_end_as_they_would_alone(how):
+    ending = {"heads.output.bias": WEIGHTS["heads.output.bias"].at[MARKS.sep].add(1.9)}
+
+    @jax.jit
+    def run(sources, keys):
+        model = BLUEPRINT.bind(WEIGHTS | ending)
+        cache, _ = read_source(model, sources, Backend())
+        return decode(model, cache, Backend(), MARKS, Decoding(**how), 12, keys)
+
+    rng = random.Random(0)
+    sources = [[2, *rng.choices(PIECES, k=rng.randint(1, 5)), 3] for _ in range(3)]
+    # The rows that only fill the batch are done at once, so the others are moved.
+    batch = padded([[]] * 4 + sources[:1] + [[]] * 2 + sources[1:], 9, 8)
+    (tokens, lengths), totals = run(batch, np.arange(9))
+    for row, source in zip((4, 7, 8), sources, strict=True):
+        alone = run(padded([source], 1, 8), np.array([row]))
+        np.testing.assert_array_equal(alone.texts.tokens[0], tokens[row])
+        np.testing.assert_allclose(alone.totals[0], totals[row], atol=1e-4)
+    longest = np.sort(lengths.max(1))
+    assert longest[-1] > longest[-3] > 0
+
+
+@pytest.mark.parametrize(("pieces", "count"), [(8, 3), (128, 12), (1024, 1), (1024, 40)])
+def test_the_best_pieces_are_those_that_a_sort_finds(pieces, count):
+    logits = np.random.default_rng(0).normal(size=(5, pieces)).astype("f4")
+    logits[0, :count] += 10
+    best, at = selection.top(logits, count)
+    np.testing.assert_array_equal(at, np.argsort(-logits)[:, :count])
+    np.testing.assert_array_equal(best, -np.sort(-logits)[:, :count])
+
+
 def test_samples_come_from_the_nucleus_in_proportion():
     logits = np.full((20_000, 1, 128), -1e30, "f4")
     logits[..., [9, 3, 70, 5]] = np.log([0.4, 0.3, 0.2, 0.1])

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from ernie_jax import files
 from ernie_jax.adapt.dialogue.words import normal
-from ernie_jax.adapt.generation.decoding import Pointers
+from ernie_jax.adapt.generation.decoding import Places, Pointers
 from ernie_jax.adapt.generation.selection import Logits
 from ernie_jax.adapt.windows import Cutter
 from ernie_jax.corpus import lines
@@ -55,19 +55,18 @@ class Guiding:
         likeness = jnp.maximum(0, units[guides.pieces] @ units.T) ** 2
         # A piece without a vector is still like itself.
         self._likeness = jnp.where(guides.pieces[..., None] == jnp.arange(len(units)), 1, likeness)
-        self._rows = jnp.arange(len(guides.pieces))[:, None]
 
-    def boosts(self, pointers: Pointers) -> Logits:
-        places = self._guides.windows[self._rows, pointers]
+    def boosts(self, rows: Places, pointers: Pointers) -> Logits:
+        places = self._guides.windows[rows, pointers]
         weights = (places >= 0) * 0.5 ** jnp.arange(places.shape[-1])
         by_place = weights[..., None] * (places[..., None] == jnp.arange(self._likeness.shape[1]))
-        boosts: Logits = self._strength * by_place.sum(2) @ self._likeness
+        boosts: Logits = self._strength * by_place.sum(2) @ self._likeness[rows[:, 0]]
         return boosts
 
-    def moved(self, pointers: Pointers, tokens: Array) -> Pointers:
+    def moved(self, rows: Places, pointers: Pointers, tokens: Array) -> Pointers:
         """To just past the first word of the window that has the new piece's stem."""
-        places = self._guides.windows[self._rows, pointers]
-        wanted = self._stems[self._guides.pieces[self._rows[..., None], places]]
+        places = self._guides.windows[rows, pointers]
+        wanted = self._stems[self._guides.pieces[rows[..., None], places]]
         hits = (places >= 0) & (wanted == self._stems[tokens][..., None])
         first = jnp.take_along_axis(places, hits.argmax(-1, keepdims=True), -1)[..., 0]
         return jnp.where(hits.any(-1), first + 1, pointers)

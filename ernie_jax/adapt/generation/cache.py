@@ -26,19 +26,26 @@ class Texts(NamedTuple):
 
 
 class Cache(NamedTuple):
-    layers: list[tuple[Array, Array]]  # Keys and values, as [row, head, slot, head_size].
+    # Keys as [row, head, head_size, slot] and values as [row, head, slot, head_size], which is how
+    # the two products read them.
+    layers: list[tuple[Array, Array]]
     source: Texts
 
     def with_room(self, slots: int) -> "Cache":
-        room = (0, 0), (0, 0), (0, slots), (0, 0)
-        return self._replace(layers=jax.tree.map(lambda x: jnp.pad(x, room), self.layers))
+        return self._replace(
+            layers=[(widened(k, slots, 3), widened(v, slots, 2)) for k, v in self.layers]
+        )
+
+
+def widened(x: Array, more: int, axis: int) -> Array:
+    return jnp.pad(x, [(0, more * (n == axis)) for n in range(x.ndim)])
 
 
 def read_source(model: Model, source: Texts, backend: Backend) -> tuple[Cache, States]:
     layers = []
 
     def attend(q: Heads, k: Heads, v: Heads) -> Heads:
-        layers.append((k.swapaxes(1, 2), v.swapaxes(1, 2)))
+        layers.append((jnp.moveaxis(k, 1, 3), v.swapaxes(1, 2)))
         return masked_attention(q, k, v, source.real[:, None, None])
 
     positions = jnp.broadcast_to(jnp.arange(source.tokens.shape[1]), source.tokens.shape)
@@ -67,12 +74,11 @@ def advance(
     mask = jnp.concatenate([seen, seen | jnp.roll(own, beams, -1)], 1)[:, None]
 
     def attend(q: Heads, k: Heads, v: Heads) -> Heads:
-        keys, values = (
-            jax.lax.dynamic_update_slice_in_dim(old, new.swapaxes(1, 2), at, 2)
-            for old, new in zip(cache.layers[len(layers)], (k, v), strict=True)
-        )
+        keys, values = cache.layers[len(layers)]
+        keys = jax.lax.dynamic_update_slice_in_dim(keys, jnp.moveaxis(k, 1, 3), at, 3)
+        values = jax.lax.dynamic_update_slice_in_dim(values, v.swapaxes(1, 2), at, 2)
         layers.append((keys, values))
-        return attention_by_head(q.swapaxes(1, 2), keys, values, mask).swapaxes(1, 2)
+        return attention_by_head(q.swapaxes(1, 2), keys.mT, values, mask).swapaxes(1, 2)
 
     positions = cache.source.lengths[:, None] + step + jnp.arange(2 * beams) // beams
     only = jnp.broadcast_to(jnp.arange(beams, 2 * beams), (rows, beams))
@@ -92,9 +98,10 @@ def read_targets(
 
     def attend(*new: Heads) -> Heads:
         q, k, v = (x.reshape(-1, length, *x.shape[2:]).swapaxes(1, 2) for x in new)
+        keys, values = next(layers)
         keys, values = (
             jnp.concatenate([jnp.repeat(old, count, 0), x], 2)
-            for old, x in zip(next(layers), (k, v), strict=True)
+            for old, x in ((keys.mT, k), (values, v))
         )
         return attention_by_head(q, keys, values, mask).swapaxes(1, 2).reshape(new[0].shape)
 

@@ -1,5 +1,8 @@
 """The one decoding loop: a cached step, what is barred or boosted, and a rule that selects."""
 
+from collections.abc import Callable
+from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -8,13 +11,14 @@ from jaxtyping import Array, Float, Int, UInt32
 
 from ernie_jax.adapt.config import Decoding
 from ernie_jax.adapt.generation import selection
-from ernie_jax.adapt.generation.cache import Cache, Texts, advance
+from ernie_jax.adapt.generation.cache import Cache, Texts, advance, widened
 from ernie_jax.adapt.generation.selection import NEVER, Choice, Logits
 from ernie_jax.adapt.packing import HEAD
 from ernie_jax.model.backend import Backend
 from ernie_jax.model.dropout import Noise, scramble
 from ernie_jax.model.heads import Model
 
+Places = Int[Array, "rows 1"]
 Pointers = Int[Array, "rows beams"]
 
 
@@ -29,11 +33,14 @@ class Marks(NamedTuple):
 
 
 class Steering(Protocol):
-    """Boosts pieces by where each hypothesis's pointer is. Pointers start at 0."""
+    """Boosts pieces by where each hypothesis's pointer is. Pointers start at 0.
 
-    def boosts(self, pointers: Pointers) -> Logits: ...
+    `rows` are the places in the batch of those that are still being written.
+    """
 
-    def moved(self, pointers: Pointers, tokens: Array) -> Pointers: ...
+    def boosts(self, rows: Places, pointers: Pointers) -> Logits: ...
+
+    def moved(self, rows: Places, pointers: Pointers, tokens: Array) -> Pointers: ...
 
 
 class Decoded(NamedTuple):
@@ -58,6 +65,13 @@ class _Beams(NamedTuple):
     pointers: Pointers
 
 
+class _Rows(NamedTuple):
+    places: Places
+    keys: UInt32[Array, "rows beams"]
+    cache: Cache
+    beams: _Beams
+
+
 def decode(
     model: Model,
     cache: Cache,
@@ -69,63 +83,81 @@ def decode(
     steering: Steering | None = None,
 ) -> Decoded:
     """Several hypotheses for each source, of 1 to `longest` pieces. `keys` seed the sampling."""
-    (rows, _), beams, source = cache.source.tokens.shape, how.width, cache.source
-    room, is_sampled = (longest + 2) * beams, how.top_p is not None
-    noise = Noise.for_rows(jnp.uint32(0), keys, beams).keys
 
-    def one_step(state: tuple[Array, Cache, _Beams]) -> tuple[Array, Cache, _Beams]:
-        step, cache, now = state
+    def one_step(state: tuple[Array, _Rows]) -> tuple[Array, _Rows]:
+        step, (places, keys, cache, now) = state
         newest = jnp.where(step == 0, marks.cls, now.tokens[..., step - 1])
         pairs = jnp.stack([newest, jnp.full_like(newest, marks.mask)], 1)
         cache, states, seen = advance(model, cache, pairs, step, now.seen, backend)
         logits = model.heads[HEAD](states, model.encoder.tokens[...]).astype(jnp.float32)
         log_sums = jax.nn.logsumexp(logits, -1)
-        allowed = logits + steering.boosts(now.pointers) if steering else logits
+        allowed = logits + steering.boosts(places, now.pointers) if steering else logits
         allowed = _bar(allowed, now.tokens, step, marks, how.no_repeat)
-        must_end = (step == longest) & (jnp.arange(logits.shape[-1]) != marks.sep)
-        allowed = jnp.where(must_end, NEVER, allowed)
+        ending = Choice(jnp.indices(newest.shape)[1], jnp.full_like(newest, marks.sep))
         if how.top_p is None:
             totals = now.totals - jnp.where(now.done, 0, log_sums)
             choice = selection.search(
                 allowed, totals, now.done, marks.sep, how.groups, how.diversity
             )
         else:
-            drawn = selection.sample(allowed, noise ^ scramble(step.astype(jnp.uint32)), how.top_p)
-            choice = Choice(jnp.broadcast_to(jnp.arange(beams), drawn.shape), drawn)
+            drawn = selection.sample(allowed, keys ^ scramble(step.astype(jnp.uint32)), how.top_p)
+            choice = ending._replace(tokens=drawn)
+        choice = jax.tree.map(partial(jnp.where, step == longest), ending, choice)
 
-        at, tokens = (jnp.arange(rows)[:, None], choice.parents), choice.tokens
-        now = jax.tree.map(lambda x: x[at], now._replace(seen=seen))
-        tokens = jnp.where(now.done | (step == longest), marks.sep, tokens)
+        at = jnp.arange(len(newest))[:, None], choice.parents
+        now = jax.tree.map(itemgetter(at), now._replace(seen=seen))
+        tokens = jnp.where(now.done, marks.sep, choice.tokens)
         gain = jnp.where(
-            allowed[*at, choice.tokens] > NEVER / 2, logits[*at, tokens] - log_sums[at], NEVER
+            allowed[*at, tokens] > NEVER / 2, logits[*at, tokens] - log_sums[at], NEVER
         )
         done = tokens == marks.sep
-        return (
-            step + 1,
-            cache,
-            now._replace(
-                tokens=now.tokens.at[..., step].set(tokens),
-                lengths=now.lengths + ~done,
-                totals=now.totals + jnp.where(now.done, 0, gain),
-                done=done,
-                pointers=steering.moved(now.pointers, tokens) if steering else now.pointers,
-            ),
+        now = now._replace(
+            tokens=now.tokens.at[..., step].set(tokens),
+            lengths=now.lengths + ~done,
+            totals=now.totals + jnp.where(now.done, 0, gain),
+            done=done,
+            pointers=steering.moved(places, now.pointers, tokens) if steering else now.pointers,
         )
+        return step + 1, _Rows(places, keys, cache, now)
 
-    zeros = jnp.zeros((rows, beams), jnp.int32)
+    last = _until_done(one_step, _start(cache, marks, how, longest, keys))
+    return Decoded(Texts(last.tokens[..., :-1], last.lengths), last.totals)
+
+
+def _start(cache: Cache, marks: Marks, how: Decoding, longest: int, keys: Array) -> _Rows:
+    rows, beams, source = len(keys), how.width, cache.source
+    zeros, room = jnp.zeros((rows, beams), jnp.int32), (longest + 2) * beams
     # A group's beams start out equal, so only one of them is live.
-    is_spare = (jnp.arange(beams) % (beams // how.groups) > 0) & (not is_sampled)
+    is_spare = (jnp.arange(beams) % (beams // how.groups) > 0) & (how.top_p is None)
     first = _Beams(
         tokens=jnp.full((rows, beams, longest + 1), marks.sep, jnp.int32),
         lengths=zeros,
         totals=jnp.where(is_spare, jnp.float32(NEVER), zeros),
         done=(source.lengths == 0)[:, None] | (zeros > 0),  # A row that only fills the batch.
-        seen=jnp.repeat(jnp.pad(source.real, ((0, 0), (0, room)))[:, None], beams, 1),
+        seen=jnp.repeat(widened(source.real, room, 1)[:, None], beams, 1),
         pointers=zeros,
     )
-    start = jnp.int32(0), cache.with_room(room), first
-    last = jax.lax.while_loop(lambda state: ~state[2].done.all(), one_step, start)[2]
-    return Decoded(Texts(last.tokens[..., :-1], last.lengths), last.totals)
+    noise = Noise.for_rows(jnp.uint32(0), keys, beams)
+    return _Rows(jnp.arange(rows)[:, None], noise.keys, cache.with_room(room), first)
+
+
+def _until_done(one_step: Callable[[Any], Any], rows: _Rows) -> _Beams:
+    """A few long outputs would hold up a whole batch, so the last quarter goes on alone."""
+
+    def unfinished(rows: _Rows) -> Array:
+        return ~rows.beams.done.all(1)
+
+    def until(left: int, step: Array, rows: _Rows) -> tuple[Array, _Rows]:
+        return jax.lax.while_loop(lambda at: unfinished(at[1]).sum() > left, one_step, (step, rows))
+
+    few = len(rows.places) // 4
+    step, rows = until(few, jnp.int32(0), rows)
+    if not few:
+        return rows.beams
+    kept = jnp.argsort(~unfinished(rows))[:few]
+    _, rest = until(0, step, jax.tree.map(itemgetter(kept), rows))
+    merged: _Beams = jax.tree.map(lambda old, new: old.at[kept].set(new), rows.beams, rest.beams)
+    return merged
 
 
 def _bar(logits: Logits, tokens: Array, step: Array, marks: Marks, no_repeat: int) -> Logits:

@@ -1,5 +1,6 @@
 """The rules by which decoding picks each hypothesis's next piece."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -7,9 +8,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from ernie_jax.model.dropout import scramble
+from ernie_jax.model.encoder import gather
 from ernie_jax.model.sampling import draw
 
 NEVER = -1e9  # Also the logit of the pieces that only pad the vocabulary.
+_BLOCK = 32
 Logits = Float[Array, "rows beams pieces"]
 
 
@@ -29,6 +32,15 @@ def repeats(
     return found
 
 
+def top(logits: Float[Array, "rows pieces"], count: int) -> tuple[Array, Array]:
+    """`lax.top_k`, several times faster: only the blocks with the highest maxima are searched."""
+    size = math.gcd(logits.shape[1], _BLOCK)
+    blocks = logits.reshape(len(logits), -1, size)
+    _, chosen = jax.lax.top_k(blocks.max(-1), min(count, blocks.shape[1]))
+    best, at = jax.lax.top_k(gather(blocks, chosen).reshape(len(logits), -1), count)
+    return best, gather(chosen, at // size) * size + at % size
+
+
 def search(
     logits: Logits, totals: Array, done: Array, end: int, groups: int, penalty: float
 ) -> Choice:
@@ -40,7 +52,7 @@ def search(
     size = beams // groups
     # The penalty touches fewer pieces than there are beams, so no others can win.
     best, tokens = (
-        x.reshape(rows, beams, -1) for x in jax.lax.top_k(logits.reshape(rows * beams, -1), beams)
+        x.reshape(rows, beams, -1) for x in top(logits.reshape(rows * beams, -1), beams)
     )
     staying = jnp.where(jnp.arange(beams) == 0, 0, -jnp.inf)
     best = totals[..., None] + jnp.where(done[..., None], staying, best)
