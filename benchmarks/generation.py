@@ -45,11 +45,9 @@ class Lab:
 
     def _tune(self, model: str | Path, name: str, method: str, settings: dict[str, Any]) -> Path:
         shared = {"SEQ_LEN": 128, "BATCH_SIZE": self.batch, "Decoding.no_repeat": 4}
-        train, dev, out = (
-            self.data / "e2e/train.tsv.xz",
-            self.out / "e2e-dev.jsonl",
-            self.out / name,
-        )
+        train = self.data / "e2e/train.tsv.xz"
+        dev = self.out / "e2e-dev.jsonl"
+        out = self.out / name
         ernie_jax.finetune(
             model, train, dev, out, method=method, gin_bindings=shared | settings, quiet=True
         )

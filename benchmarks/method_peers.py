@@ -65,10 +65,8 @@ def _rtd(job: Job, model: Any) -> tuple[list[Any], Step]:
 
 
 def _dpt(job: Job, model: Any) -> tuple[list[Any], Step]:
-    judge, encode = (
-        _build(transformers.ElectraForPreTraining, model.encoder, "electra"),
-        model.vocabulary.encode,
-    )
+    judge = _build(transformers.ElectraForPreTraining, model.encoder, "electra")
+    encode = model.vocabulary.encode
     end, names = model.vocabulary.special["sep"], [encode(f"{name},") for name in _NAMES]
     batches = _batches(job, model, job.batch, [end, *encode("label: _"), *sum(names, []), end])
     back = torch.tensor([1 + sum(map(len, names[n:])) for n in range(len(names))], device=_DEVICE)
@@ -117,11 +115,9 @@ def train(name: str, job: Job) -> Result:
     model = Start.open(job.model).model
     make = {"rtd": _rtd, "dpt": _dpt, "prompt": _prompt}.get(name)
     weights, step = make(job, model) if make else _prompt(job, model, meta=True)
-    optimizer, tokens, times = (
-        torch.optim.AdamW(weights, 1e-4, fused=True),
-        [],
-        [time.perf_counter()],
-    )
+    optimizer = torch.optim.AdamW(weights, 1e-4, fused=True)
+    tokens = []
+    times = [time.perf_counter()]
     for _ in range(job.steps):
         with torch.autocast(_DEVICE, torch.bfloat16, enabled=_DEVICE == "cuda"):
             loss, count = step()

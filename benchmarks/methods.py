@@ -72,10 +72,8 @@ def generate(name: str, job: Job) -> Result:
     from ernie_jax.workflows.downstream import Downstream
     from ernie_jax.workflows.start import Start
 
-    start, how = (
-        Start.open(job.model).keeping("vocabulary"),
-        Decoding(BEAMS if "beam" in name else 1),
-    )
+    start = Start.open(job.model).keeping("vocabulary")
+    how = Decoding(BEAMS if "beam" in name else 1)
     marks = Marks(**start.model.vocabulary.special)
     bias = start.model.parameters["heads.output.bias"].copy()
     bias[marks.sep] = -1e4

@@ -118,10 +118,8 @@ class Lab:
     def finetune(self, recipe: Recipe, seed: int, name: str, tuning: int) -> float:
         folder, task = self.folder(recipe, seed), SETS[name]
         if not (path := folder / f"{name}-{tuning}.json").exists():
-            out, bindings = (
-                path.with_suffix(""),
-                {"SEED": 100 * seed + tuning, "SEQ_LEN": self.length},
-            )
+            out = path.with_suffix("")
+            bindings = {"SEED": 100 * seed + tuning, "SEQ_LEN": self.length}
             scores = ernie_jax.finetune(
                 folder / "run", *task.files(self.data), out, gin_bindings=bindings, quiet=True
             )

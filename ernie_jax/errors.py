@@ -2,7 +2,7 @@
 
 import difflib
 import errno
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from enum import IntEnum
 
 
@@ -39,6 +39,16 @@ class Outage(Exception):
 def require(holds: bool, message: str) -> None:
     if not holds:
         raise UserError(message)
+
+
+def require_among(name: str, value: str | None, choices: Collection[str]) -> None:
+    """None, for a flag that was not given, always passes."""
+    require(value in (None, *choices), f"{name} is one of {', '.join(choices)}; got {value!r}.")
+
+
+def require_at_least(least: int, values: Mapping[str, int | None]) -> None:
+    for name, value in values.items():
+        require(value is None or value >= least, f"{name} must be at least {least}; got {value}.")
 
 
 def nearest(name: str, choices: Iterable[str]) -> str:

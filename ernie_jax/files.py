@@ -27,7 +27,15 @@ def path_of(name: str | Path) -> Path:
             raise UserError(f"{name}: give a local path, or gs://BUCKET/NAME.")
         path: Path = _bucket().path_of(f"gs://{match[2]}")
         return path
-    return Path(name)
+    return Path(os.path.expanduser(name))
+
+
+def existing_file(name: str | Path) -> Path:
+    if not is_file(path := path_of(name)):
+        if path.exists():
+            raise UserError(f"{name} is a folder or a pipe; give a file.")
+        raise UserError(f"{name} does not exist.{nearest_to(path)}")
+    return path
 
 
 def is_remote(path: str | Path) -> bool:

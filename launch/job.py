@@ -9,7 +9,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ernie_jax.errors import FINAL, UserError
+from ernie_jax.errors import FINAL, UserError, require_at_least
 
 # The variables that tell `pretrain` about the other processes.
 COORDINATOR = "ERNIE_JAX_COORDINATOR"
@@ -32,8 +32,8 @@ class Job:
             raise UserError("End the command with: -- pretrain CORPUS --out RUN")
         if not self.out:
             raise UserError("The pretrain command needs --out RUN.")
-        at_least(1, processes=self.processes, grace=self.grace)
-        at_least(0, max_restarts=self.max_restarts)
+        require_at_least(1, {"--processes": self.processes, "--grace": self.grace})
+        require_at_least(0, {"--max-restarts": self.max_restarts})
         for name in self.env:
             if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
                 raise UserError(f"--env: {name!r} cannot name a variable.")
@@ -55,12 +55,6 @@ class Job:
         return [sys.executable, "-m", "ernie_jax", *self.arguments]
 
 
-def at_least(least: int, **flags: int | None) -> None:
-    for name, value in flags.items():
-        if value is not None and value < least:
-            raise UserError(f"--{name.replace('_', '-')} must be at least {least}, not {value}.")
-
-
 def pairs(flag: str, texts: Sequence[str] | None) -> dict[str, str]:
     for text in texts or ():
         if not re.match(r"[^=]+=", text):
@@ -80,14 +74,14 @@ def assignments(values: Mapping[str, object]) -> list[str]:
     return [f"{name}={shlex.quote(str(value))}" for name, value in values.items()]
 
 
-def require(tool: str) -> None:
+def require_tool(tool: str) -> None:
     if not shutil.which(tool):
         raise UserError(f"{tool} is not on the PATH. Only --dry-run works without it.")
 
 
 def submit(command: Sequence[str], text: str) -> None:
     """Hands a script or manifest to its scheduler."""
-    require(command[0])
+    require_tool(command[0])
     result = subprocess.run(command, input=os.fsencode(text), stderr=subprocess.PIPE)
     said = result.stderr.decode(errors="replace")
     if result.returncode:

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Sequence
 
-from ernie_jax.errors import Status, UserError
+from ernie_jax.errors import Status, UserError, require_at_least
 from ernie_jax.launch.job import (
     COORDINATOR,
     FINAL_PATTERN,
@@ -11,7 +11,6 @@ from ernie_jax.launch.job import (
     PROCESSES,
     Job,
     assignments,
-    at_least,
     long_options,
 )
 
@@ -59,7 +58,7 @@ exit $status
 
 
 def script(job: Job, *, name: str, nodes: int | None, options: Sequence[str]) -> str:
-    at_least(1, nodes=nodes)
+    require_at_least(1, {"--nodes": nodes})
     processes = job.processes or nodes or 1
     if nodes and processes % nodes:
         raise UserError(f"--processes {processes} is not a multiple of --nodes {nodes}.")

@@ -5,14 +5,13 @@ import os
 import shlex
 from collections.abc import Sequence
 
-from ernie_jax.errors import Status, UserError
+from ernie_jax.errors import Status, UserError, require_at_least
 from ernie_jax.launch import cloud
 from ernie_jax.launch.job import (
     COORDINATOR,
     FINAL_PATTERN,
     Job,
     assignments,
-    at_least,
     long_options,
 )
 from ernie_jax.topology import Topology
@@ -118,7 +117,7 @@ def script(
         raise UserError("launch tpu-vm runs one TPU slice. For GPUs or several, use launch gke.")
     cloud.slice_shape(topology)
     cloud.check(job, name=name, image=image, hosts=topology.hosts)
-    at_least(0, pause=pause)
+    require_at_least(0, {"--pause": pause})
     # Marks the TPU and containers of this run, so that a repeated command finds them again.
     id_ = "ernie-jax-" + hashlib.sha256(os.fsencode(job.out.rstrip("/"))).hexdigest()[:12]
     family = topology.family.replace("v5e", "v5litepod")

@@ -159,12 +159,10 @@ class PlainStream:
         self, objective: PlainObjective, corpus: Corpus, length: int, seed: int, split: str
     ) -> None:
         self._task, self._head = seqio.TaskRegistry.get(objective.task), objective.head(corpus)
-        self._vocabulary, self._length, self._seed, self._split = (
-            corpus.vocabulary,
-            length,
-            seed,
-            split,
-        )
+        self._vocabulary = corpus.vocabulary
+        self._length = length
+        self._seed = seed
+        self._split = split
         self._packed: Iterator[list[Example]] = iter(())
         self._next = sys.maxsize
 
@@ -200,12 +198,8 @@ class PlainStream:
         yield from filter(None, [row])
 
     def _check(self, example: Example, fits: bool) -> None:
-        if (
-            not 0
-            <= example["inputs"].min()
-            <= example["inputs"].max()
-            < len(self._vocabulary.pieces)
-        ):
+        ids = example["inputs"]
+        if ids.min() < 0 or ids.max() >= len(self._vocabulary.pieces):
             raise ValueError("its inputs have ids that the corpus's vocabulary lacks.")
         if self._head.level == "sentence" and example["targets"].size != 1:
             raise ValueError("some examples have one target, and others do not.")
@@ -213,20 +207,16 @@ class PlainStream:
             raise ValueError("it hides more than half of a row.")
 
     def _rows(self, rows: Sequence[Sequence[Example]], count: int) -> Rows:
-        block, by_example = (
-            Block.empty(self._vocabulary, count, self._length),
-            self._head.level == "sentence",
-        )
+        block = Block.empty(self._vocabulary, count, self._length)
+        by_example = self._head.level == "sentence"
         labels = np.full_like(block.classes if by_example else block.tokens, UNSCORED)
         for row, examples in enumerate(rows):
             end = 0
             for slot, example in enumerate(examples):
                 start, end = end, end + len(example["inputs"])
                 span = row, slice(start, end)
-                block.tokens[span], block.sentence_ids[span] = (
-                    example["inputs"],
-                    example["sentence_ids"],
-                )
+                block.tokens[span] = example["inputs"]
+                block.sentence_ids[span] = example["sentence_ids"]
                 block.positions[span], block.segments[span] = np.arange(end - start), slot + 1
                 block.starts[row, slot], block.ends[row, slot] = start, end
                 labels[(row, slice(slot, slot + 1)) if by_example else span] = example["targets"]

@@ -35,7 +35,7 @@ def register(
     By default, each of the seven objectives that the corpus can feed is a task. A task replaces
     an earlier one of the same name. `objectives` adds features, to mix with other tasks.
     """
-    corpus = corpus if isinstance(corpus, Corpus) else Corpus(corpus)
+    corpus = Corpus.of(corpus)
     if tasks is None:
         tasks = [cls.name for cls in catalog.SEVEN if not cls().missing(corpus.counts[TRAIN])]
     found = [catalog.task_named(task) if isinstance(task, str) else task for task in tasks]
@@ -77,7 +77,7 @@ def register_stages(
 
 def vocabulary(corpus: Corpus | str | Path) -> seqio.Vocabulary:
     """A corpus's tokenizer, for the `inputs` of a task of your own."""
-    return _Pieces((corpus if isinstance(corpus, Corpus) else Corpus(corpus)).vocabulary)
+    return _Pieces(Corpus.of(corpus).vocabulary)
 
 
 def seqio_name(prefix: str, task: str) -> str:

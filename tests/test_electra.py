@@ -13,11 +13,13 @@ import ernie_jax
 from ernie_jax import UserError
 from ernie_jax.data.schema import UNSCORED, Batch
 from ernie_jax.hub import export as hub
+from ernie_jax.hub import naming
 from ernie_jax.model.backend import Backend
 from ernie_jax.model.sampling import draw
 from ernie_jax.train import step
 from ernie_jax.train.config import Schedule
 from ernie_jax.train.trainer import blueprint_of
+from ernie_jax.workflows import inheritance
 from ernie_jax.workflows.start import Start
 from tests.test_init import make_model
 from tests.test_model import error
@@ -61,12 +63,12 @@ def test_a_packed_step_has_the_loss_of_transformers_pair_on_each_example(plan):
     batch = jax.device_get(inputs_for(trainer, plan, NAME).batch)
     weights = jax.tree.map(np.array, trainer.fresh_state().parameters)
     weights["encoder.sentences"] += weights["encoder.tasks"][batch.task[0]]
-    names = hub.names(encoder, None, NAME, "electra")
+    names = naming.names(encoder, None, NAME, "electra")
     detector = electra(transformers.ElectraForPreTraining, encoder, weights, names)
     own = f"heads.{NAME}.generator."
     names = {
         (own + ours[8:] if ".layers." in ours or ".project." in ours else ours): theirs
-        for ours, theirs in hub.names(encoder.generator, None, None, "electra").items()
+        for ours, theirs in naming.names(encoder.generator, None, None, "electra").items()
     }
     for ours, theirs in {"dense.kernel": "dense.weight", "dense.bias": "dense.bias"}.items():
         names[f"{own}pieces.{ours}"] = f"generator_predictions.{theirs}"
@@ -134,7 +136,7 @@ def assert_same_verdicts(name, theirs):
     start = Start.open(name)
     model, ids = start.model, np.random.default_rng(0).integers(5, 300, (2, 20))
     blueprint = blueprint_of(model.encoder, model.heads)
-    given = start.weights_for(blueprint.shapes, model.heads, [])
+    given = inheritance.weights_for(start, blueprint.shapes, model.heads, [])
     ours = blueprint.bind({n: given.get(n, np.zeros(s.shape)) for n, s in blueprint.shapes.items()})
     positions, zeros = np.arange(20) + 0 * ids, np.zeros(2, int)
     batch = Batch(ids, positions, positions // 10, 1 + 0 * ids, zeros, zeros, {})

@@ -29,6 +29,7 @@ from ernie_jax.adapt.windows import Window
 from ernie_jax.corpus.borrowing import borrow_vocabulary
 from ernie_jax.data.schema import Head
 from ernie_jax.hub import export as hub
+from ernie_jax.hub import naming
 from ernie_jax.model.backend import Backend
 from ernie_jax.model.config import EncoderConfig
 from ernie_jax.model.parameters import initialize
@@ -50,7 +51,7 @@ def chances():
     config = transformers.AutoConfig.for_model(**hub.transformers_config(ENCODER, "ernie"))
     model = transformers.ErnieForMaskedLM(config).eval()
     own = model.state_dict()
-    for ours, theirs in hub.names(ENCODER, "output", None, "ernie").items():
+    for ours, theirs in naming.names(ENCODER, "output", None, "ernie").items():
         if theirs in own:
             weight = np.array(WEIGHTS[ours])
             own[theirs].copy_(

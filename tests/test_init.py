@@ -25,6 +25,7 @@ from ernie_jax.tasks.catalog import task_named
 from ernie_jax.train import mesh
 from ernie_jax.train.hardware import Hardware
 from ernie_jax.train.pretraining import Pretrainer
+from ernie_jax.workflows import inheritance
 from ernie_jax.workflows.order import Order
 from ernie_jax.workflows.start import Start
 
@@ -91,7 +92,9 @@ def test_every_task_starts_with_the_models_own_outputs(models, kind):
     plan = order.curriculum
     assert plan.run.seq_len == (64 if kind == "roberta" else 66) and len(plan.tasks) > 4
     trainer = Pretrainer(plan.run, plan.heads, Hardware.find(), mesh.make_mesh((8, 1, 1)))
-    weights = order.start.weights_for(trainer.abstract.parameters, trainer.heads, list(plan.tasks))
+    weights = inheritance.weights_for(
+        order.start, trainer.abstract.parameters, trainer.heads, list(plan.tasks)
+    )
     weights = {
         n: weights.get(n, np.zeros(s.shape, "f4")) for n, s in trainer.blueprint.shapes.items()
     }
@@ -232,10 +235,10 @@ def test_every_head_is_scored_under_its_own_task_from_a_run_or_an_export(
         for m in (run, exported)
     ]
     np.testing.assert_allclose(*sums, atol=1e-7)
-    stop = mock.patch.object(Start, "weights_for", side_effect=KeyboardInterrupt)
+    stop = mock.patch.object(inheritance, "weights_for", side_effect=KeyboardInterrupt)
     with stop as fitting, pytest.raises(KeyboardInterrupt):
         ernie_jax.evaluate(tmp_path, corpus)
-    assert fitting.call_args.args[2] == ["", "", run.tasks[1], run.tasks[1]]
+    assert fitting.call_args.args[3] == ["", "", run.tasks[1], run.tasks[1]]
 
 
 def test_what_does_not_suit_the_model_is_refused(models, corpus, tmp_path):

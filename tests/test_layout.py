@@ -1,35 +1,67 @@
 """The shape of the package: its imports, and its wheel."""
 
+import ast
 import os
-import re
 import shutil
 import subprocess
 import sys
 import zipfile
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parent.parent
+# Whole folders, or single modules.
 MAY_IMPORT = {
     "corpus": "",
     "data": "corpus",
     "tasks": "corpus data",
-    "model": "data",
-    "train": "corpus data model",
-    "hub": "corpus data model",
+    "model": "data.schema",
+    "train": "data model corpus.hashing corpus.vocabulary",
+    "hub": "corpus model data.schema",
     "adapt": "corpus data model train",
     "workflows": "corpus data tasks model train hub adapt",
     "launch": "",
     "cli": "workflows launch",
+    "": "",  # The plumbing beside the folders.
 }
 
 
+@pytest.fixture(scope="module")
+def imports():
+    """For each module, those of ours that it imports, within functions too."""
+    package = ROOT / "ernie_jax"
+    paths = [*package.glob("*.py")]
+    paths += [path for folder in MAY_IMPORT if folder for path in (package / folder).rglob("*.py")]
+    sources = {
+        ".".join(p.relative_to(package).with_suffix("").parts).removesuffix(".__init__"): p
+        for p in paths
+        if p.parent != package or not p.name.startswith("__")
+    }
+    found = {name: set() for name in sources}
+    for name, path in sources.items():
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
+                top, *parts = f"{getattr(node, 'module', '')}.{alias.name}".strip(".").split(".")
+                ours = (".".join(some) for some in (parts, parts[:-1]) if top == "ernie_jax")
+                found[name].update([module for module in ours if module in sources][:1])
+    return found
+
+
+def folder_of(module):
+    return top if (top := module.partition(".")[0]) in MAY_IMPORT else ""
+
+
 @pytest.mark.parametrize("folder", MAY_IMPORT)
-def test_imports_run_one_way(folder):
-    source = "".join(p.read_text("utf-8") for p in (ROOT / "ernie_jax" / folder).rglob("*.py"))
-    imported = set(re.findall(r"from ernie_jax\.(\w+)", source)) & set(MAY_IMPORT)
-    assert imported <= {folder, *MAY_IMPORT[folder].split()}
+def test_imports_run_one_way(imports, folder):
+    allowed = {"", folder, *MAY_IMPORT[folder].split()}
+    used = set().union(*(some for name, some in imports.items() if folder_of(name) == folder))
+    assert used and not {name for name in used if not {name, folder_of(name)} & allowed}
+
+
+def test_no_modules_import_each_other(imports):
+    assert len(list(TopologicalSorter(imports).static_order())) == len(imports)
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,7 @@ from ernie_jax.model.parameters import initialize
 from ernie_jax.train.checkpoints import read_item
 from ernie_jax.train.run_folder import RunFolder
 from ernie_jax.train.trainer import blueprint_of
+from ernie_jax.workflows import inheritance
 from ernie_jax.workflows.start import Start
 from tests import texts
 from tests.test_finetune import FAST
@@ -192,7 +193,7 @@ def meta(bert, marked):
     ]
     blueprint = blueprint_of(start.model.encoder, [plain.head], plain.model)
     frozen = initialize(
-        blueprint.shapes, 0, 0.5, start.weights_for(blueprint.shapes, [plain.head], [])
+        blueprint.shapes, 0, 0.5, inheritance.weights_for(start, blueprint.shapes, [plain.head], [])
     )
     windows = plain.windows(examples, Cutter(start.model.vocabulary, 64))
 

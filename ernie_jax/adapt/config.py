@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ernie_jax.errors import require
+from ernie_jax.errors import require, require_at_least
 
 _MOST_BEAMS = 128
 
@@ -26,7 +26,7 @@ class Prompt:
     length: int = 20
 
     def __post_init__(self) -> None:
-        require(self.length > 0, "Prompt.length must be at least 1.")
+        require_at_least(1, {"Prompt.length": self.length})
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class MetaPrompt:
 
     def __post_init__(self) -> None:
         require(self.inner_rate >= 0, "MetaPrompt.inner_rate cannot be negative.")
-        require(self.examples > 0, "MetaPrompt.examples must be at least 1.")
+        require_at_least(1, {"MetaPrompt.examples": self.examples})
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Decoding:
             self.no_repeat >= 0 and self.diversity >= 0,
             "Decoding's no_repeat and diversity cannot be negative.",
         )
-        require(self.longest is None or self.longest > 0, "Decoding.longest must be at least 1.")
+        require_at_least(1, {"Decoding.longest": self.longest})
         require(0 <= (self.similarity or 0) <= 1, "Decoding.similarity is from 0 to 1.")
 
     @property
@@ -82,7 +82,7 @@ class Contrast:
     def __post_init__(self) -> None:
         require(0 <= self.warm_up < 1, "Contrast.warm_up is from 0 to below 1.")
         require(1 <= self.decoded <= _MOST_BEAMS, f"Contrast.decoded is from 1 to {_MOST_BEAMS}.")
-        require(self.candidates > 1, "Contrast.candidates must be at least 2.")
+        require_at_least(2, {"Contrast.candidates": self.candidates})
         require(self.temperature > 0, "Contrast.temperature must be above 0.")
 
 
@@ -97,11 +97,8 @@ class Control:
     vectors: str | None = None  # A file of word vectors. None is the model's own embeddings.
 
     def __post_init__(self) -> None:
-        require(self.neighbours is None or self.neighbours > 0, "Control.neighbours starts at 1.")
-        require(
-            self.window > 0 and self.strength >= 0,
-            "Control's window and strength must be positive.",
-        )
+        require_at_least(1, {"Control.neighbours": self.neighbours, "Control.window": self.window})
+        require(self.strength >= 0, "Control.strength cannot be negative.")
         require(1 <= self.samples <= _MOST_BEAMS, f"Control.samples is from 1 to {_MOST_BEAMS}.")
 
 

@@ -80,10 +80,6 @@ class Epochs:
 
         return Plan(self.ends, shape.rows, shape.length, batch)
 
-    @property
-    def steps(self) -> int:
-        return self.ends[-1]
-
     def rows(self, step: int) -> Rows:
         return self._steps[step - 1]
 
@@ -91,4 +87,4 @@ class Epochs:
         done = len(self.ends)
         if steps or epochs:
             return len(self._steps) >= steps if steps else done == epochs
-        return done >= _MOST_EPOCHS or (done >= USUAL_EPOCHS and self.steps >= _FEWEST_STEPS)
+        return done >= _MOST_EPOCHS or (done >= USUAL_EPOCHS and len(self._steps) >= _FEWEST_STEPS)

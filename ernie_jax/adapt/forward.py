@@ -7,12 +7,8 @@ from jaxtyping import Array, Float
 from ernie_jax.adapt.packing import HEAD
 from ernie_jax.data.schema import Batch
 from ernie_jax.model.backend import Backend
-from ernie_jax.model.dropout import Noise, dropout
+from ernie_jax.model.dropout import dropout, noise_for
 from ernie_jax.model.heads import Model
-
-
-def noise_for(batch: Batch, key: Array | None, length: int | None = None) -> Noise | None:
-    return None if key is None else Noise.for_rows(key, batch.row, length or batch.tokens.shape[1])
 
 
 def logits(

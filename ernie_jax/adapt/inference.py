@@ -46,13 +46,23 @@ class Engine(NamedTuple):
         of_all = meshes.mapped_over_rows(of_rows, self.mesh)
         return jax.jit(of_all, compiler_options=self.hardware.compiler_options)
 
+    def batch_rows(self, count: int, most: int) -> int:
+        """For `count` rows in all, with at `most` so many on a device."""
+        devices = meshes.row_parts(self.mesh)
+        return devices * max(1, min(most, power_of_two(-(-count // devices))))
+
+
+def power_of_two(least: int) -> int:
+    """Sizes are rounded up to these, since each new shape is compiled."""
+    return 1 << (least - 1).bit_length()
+
 
 class Inference:
     def __init__(
         self, compute: Callable[[Model, Batch, Backend], Array], by_token: bool, engine: Engine
     ) -> None:
         """`compute` gives a vector for each window of a row, or else `by_token`."""
-        self._by_token, self._platform, self._mesh = by_token, engine.hardware.platform, engine.mesh
+        self._by_token, self._engine = by_token, engine
         self._shapes: list[Shape] = []
         self._compiled = cache(partial(engine.compile, compute))
 
@@ -60,13 +70,13 @@ class Inference:
         """An array with a row for each window, or by token a list with an array for each."""
         windows = [window._replace(label=0) for window in windows]
         lengths = [len(window.tokens) for window in windows]
-        length = packing.row_length(lengths, self._platform)
+        length = packing.row_length(lengths, self._engine.hardware.platform)
         rows = packing.pack(lengths, np.argsort(lengths)[::-1].tolist(), length)
         shape = self._shape(rows, length)
 
         def start(at: int) -> tuple[Placed, Array]:
             placed = packing.place(windows, rows[at : at + shape.rows], shape)
-            batch = meshes.place_rows(placed.batch, self._mesh, shape.rows)
+            batch = meshes.place_rows(placed.batch, self._engine.mesh, shape.rows)
             return placed, self._compiled(shape.length)(parameters, batch)
 
         results: list[Any] = [None] * len(windows)
@@ -85,11 +95,10 @@ class Inference:
 
     def _shape(self, rows: packing.Rows, length: int) -> Shape:
         """An earlier one if it will do, since each new shape is compiled."""
-        slots, devices = packing.slots_for(rows), meshes.row_parts(self._mesh)
+        slots = packing.slots_for(rows)
         for shape in self._shapes:
             if shape.length >= length and shape.slots >= slots:
                 return shape
-        needed = 1 << (-(-len(rows) // devices) - 1).bit_length()
-        most = max(1, _TOKENS[self._platform] // length)
-        self._shapes.append(Shape(devices * min(most, needed), length, slots))
+        most = _TOKENS[self._engine.hardware.platform] // length
+        self._shapes.append(Shape(self._engine.batch_rows(len(rows), most), length, slots))
         return self._shapes[-1]

@@ -13,7 +13,7 @@ from ernie_jax.adapt.kinds.kind import Example, Kind
 from ernie_jax.adapt.table import Fields, Row, Table
 from ernie_jax.corpus.hashing import key_of, permutation
 from ernie_jax.corpus.lines import is_blank
-from ernie_jax.errors import UserError
+from ernie_jax.errors import UserError, require_among
 
 Item = TypeVar("Item")
 _HELD_OUT, _MOST_HELD_OUT = 0.05, 256
@@ -38,8 +38,7 @@ class Labelled:
         encoding: str,
     ) -> "Labelled":
         """What is not given is inferred from the training file."""
-        if kind not in (None, *kinds.KINDS):
-            raise UserError(f"--kind is one of {', '.join(kinds.KINDS)}; got {kind!r}.")
+        require_among("--kind", kind, kinds.KINDS)
         asked = kinds.KINDS.get(kind or "")
         layout = asked.layout if asked else None
         table = Table(train, encoding, layout, [*texts, *filter(None, [label])])

@@ -63,11 +63,14 @@ def tags(truth: Sequence[Sequence[str]], guesses: Sequence[Sequence[str]]) -> Sc
     )
     right = len(true & guessed)
     same = [a == b for pair in zip(truth, guesses, strict=True) for a, b in zip(*pair, strict=True)]
+    return matches(right, len(guessed), len(true)) | {"accuracy": _ratio(sum(same), len(same))}
+
+
+def matches(right: int, guessed: int, true: int) -> Scores:
     return {
-        "f1": _f1(right, len(guessed), len(true)),
-        "precision": _ratio(right, len(guessed)),
-        "recall": _ratio(right, len(true)),
-        "accuracy": _ratio(sum(same), len(same)),
+        "f1": _f1(right, guessed, true),
+        "precision": _ratio(right, guessed),
+        "recall": _ratio(right, true),
     }
 
 

@@ -1,7 +1,6 @@
 """A user's file as rows, and which of its columns hold the texts and the label."""
 
 import itertools
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -72,12 +71,8 @@ class Table:
         self, name: str | Path, encoding: str, layout: Layout | None, named: Sequence[str] = ()
     ) -> None:
         """The columns that are `named` help to find the header."""
-        self.path, self._encoding = files.path_of(os.path.expanduser(name)), encoding
+        self.path, self._encoding = files.existing_file(name), encoding
         lines.require_encoding(encoding)
-        if not files.is_file(self.path):
-            if self.path.exists():
-                raise UserError(f"{name} is a folder or a pipe; give a file.")
-            raise UserError(f"{name} does not exist.{files.nearest_to(self.path)}")
         known = Column(("text", *named, *_KNOWN), "--text-field")
         self._reader = published.reader_for(self.path, encoding, known, layout in (None, "words"))
         if self._reader:

@@ -1,15 +1,18 @@
 """Texts as windows: stretches of pieces that are short enough for the encoder."""
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ernie_jax.corpus.documents import HAN
 from ernie_jax.corpus.vocabulary import Vocabulary
 from ernie_jax.errors import UserError
 
+WORD = re.compile(f"[^\\W{HAN}]+|\\S")  # Or a sign, or a Chinese character.
 # Text past this many characters a piece would be cut off anyway, and is not tokenized.
 _LONGEST_PIECE = 100
 _TEXTS_A_CALL = 1024

@@ -31,6 +31,9 @@ Init = Annotated[
 AddTasks = Annotated[
     list[str] | None, Option("--add-task", help="Extend the --init run with this task.")
 ]
+# Taken and ignored, so that scripts can pass the same flags to every command.
+UnusedGinFiles = Annotated[list[str] | None, Option("--gin_file", hidden=True)]
+UnusedBindings = Annotated[list[str] | None, Option("--gin", hidden=True)]
 
 
 @app.command()
@@ -170,12 +173,10 @@ def export(
         str | None,
         Option(metavar="ernie|bert|roberta|electra", help="By default the one that suits the run."),
     ] = None,
-    gin_file: Annotated[list[str] | None, Option("--gin_file", hidden=True)] = None,
-    gin: Annotated[list[str] | None, Option("--gin", hidden=True)] = None,
+    gin_file: UnusedGinFiles = None,
+    gin: UnusedBindings = None,
 ) -> None:
     """Write a run's model as a Hugging Face folder."""
-    # Gin flags are taken so that scripts can pass the same ones to every command. The run
-    # already records its settings.
     ernie_jax.export(run, out, step=step, format=format)
 
 
@@ -199,8 +200,8 @@ def report(
     out: Annotated[
         str | None, Option(metavar="FILE", help="The page to write; by default report.html.")
     ] = None,
-    gin_file: Annotated[list[str] | None, Option("--gin_file", hidden=True)] = None,
-    gin: Annotated[list[str] | None, Option("--gin", hidden=True)] = None,
+    gin_file: UnusedGinFiles = None,
+    gin: UnusedBindings = None,
 ) -> None:
     """Draw runs' schedules, scores, forgetting and speed on one HTML page."""
     ernie_jax.report(runs, out)

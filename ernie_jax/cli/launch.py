@@ -92,7 +92,7 @@ def tpu_vm(
     dry_run: DryRun = False,
 ) -> None:
     """Run on a Cloud TPU slice, and watch it from here."""
-    from ernie_jax.launch.job import require
+    from ernie_jax.launch.job import require_tool
     from ernie_jax.launch.tpu_vm import script
     from ernie_jax.topology import Topology
 
@@ -109,7 +109,7 @@ def tpu_vm(
         options=create or (),
     )
     _stop_if(dry_run, text)
-    require("gcloud")
+    require_tool("gcloud")
     # In place of this process, so that signals reach the script's traps.
     os.execvp("bash", ["bash", "-c", text])
 

@@ -30,7 +30,7 @@ def blend_of(corpora: Corpora) -> Blend:
         raise UserError("Give at least one corpus.")
     blend: Blend = {}
     for name, weight in pairs:
-        corpus = name if isinstance(name, Corpus) else Corpus(name)
+        corpus = Corpus.of(name)
         if not 0 < weight < math.inf:
             raise UserError(f"The weight of {corpus.folder} must be above 0; got {weight}.")
         for other in blend:

@@ -1,6 +1,5 @@
 """A user's list of names, and finding them in a text."""
 
-import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -18,7 +17,7 @@ _COLUMN = Column(("name", "entity", "term", "text"))
 
 def read_names(name: str, encoding: str) -> list[str]:
     """One a line, before any tab; or a table's `name` column."""
-    path = files.path_of(os.path.expanduser(name))
+    path = files.path_of(name)
     if lines.suffix_of(path) in tables.SUFFIXES:
         cells = (str(cell or "") for _, (cell,) in tables.read_rows(path, [_COLUMN], encoding))
     else:

@@ -1,7 +1,6 @@
 """From what the user typed to the files and data sets to read, each with its reader."""
 
 import glob
-import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -81,7 +80,7 @@ def find_inputs(
 
 
 def _named_file(flag: str, name: str | None) -> list[File]:
-    if name and not files.is_file(path := files.path_of(os.path.expanduser(name))):
+    if name and not files.is_file(path := files.path_of(name)):
         raise UserError(f"{flag} {name}: no such file.{files.nearest_to(path)}")
     return [file for file, _ in _files_at(name)] if name else []
 
@@ -135,7 +134,7 @@ def _without_side_tables(
 
 def _files_at(name: str) -> Iterator[tuple[File, bool]]:
     """Each file, and whether it is the very one named."""
-    path = files.path_of(os.path.expanduser(name))
+    path = files.path_of(name)
     matches = _in_bucket(path) if files.is_remote(path) else _on_disk(path)
     if not matches:
         raise UserError(f"{name}: no such file or folder.{files.nearest_to(path)}")

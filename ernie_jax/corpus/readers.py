@@ -15,7 +15,7 @@ from ernie_jax.corpus.documents import Document
 from ernie_jax.corpus.json_rows import looks_like_json, read_json
 from ernie_jax.corpus.sentences import are_sentences
 from ernie_jax.corpus.tables import read_rows
-from ernie_jax.errors import UserError
+from ernie_jax.errors import UserError, require_among
 
 LAYOUTS = {
     "file": "a file",
@@ -44,8 +44,7 @@ class Options:
     many_files: bool = False
 
     def __post_init__(self) -> None:
-        if self.layout not in (None, *LAYOUTS):
-            raise UserError(f"--documents is one of {', '.join(LAYOUTS)}; got {self.layout!r}.")
+        require_among("--documents", self.layout, LAYOUTS)
         text.require_encoding(self.encoding)
 
     @property

@@ -53,6 +53,10 @@ class Corpus:
             for split, rows in self.manifest["splits"].items()
         }
 
+    @classmethod
+    def of(cls, given: "str | Path | Corpus") -> "Corpus":
+        return given if isinstance(given, Corpus) else cls(given)
+
     @cached_property
     def vocabulary(self) -> Vocabulary:
         return Vocabulary.load(self.folder)

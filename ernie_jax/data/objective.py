@@ -116,10 +116,8 @@ class Task:
         for objective in sorted(
             self.objectives, key=lambda objective: objective.level != "vocabulary"
         ):
-            given, empty = (
-                np.asarray(objective.label(block)),
-                unused.get(objective.level, unused["token"]),
-            )
+            given = np.asarray(objective.label(block))
+            empty = unused.get(objective.level, unused["token"])
             if given.shape != empty.shape or given.dtype.kind not in "biu":
                 raise UserError(
                     f"{objective.name} must give integers of the shape {empty.shape}; "

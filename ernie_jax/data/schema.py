@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 Level = Literal["vocabulary", "token", "sentence"]
 
@@ -64,3 +64,13 @@ class Batch(NamedTuple):
     task: Int[Any, " rows"]
     row: Int[Any, " rows"]  # The row's place in the global batch, which keys its dropout.
     targets: dict[str, Targets]
+
+    @property
+    def real(self) -> Bool[Any, "rows length"]:
+        """Where it is not padding."""
+        return self.segments > 0
+
+    @property
+    def attended(self) -> Float[Any, ""]:
+        """How many pairs of tokens share an example."""
+        return (self.real * (2.0 * self.positions + 1)).sum()

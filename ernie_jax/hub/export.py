@@ -1,7 +1,6 @@
 """Writing a model as transformers' ERNIE, or as the exactly equal BERT, RoBERTa or ELECTRA."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +8,8 @@ import numpy as np
 import safetensors.numpy
 
 from ernie_jax import files
-from ernie_jax.corpus.vocabulary import Vocabulary
-from ernie_jax.data.schema import Head
+from ernie_jax.hub.naming import names, tuned_names
+from ernie_jax.hub.trained import Trained
 from ernie_jax.model.config import EncoderConfig
 
 VERSION = 1
@@ -19,24 +18,6 @@ CONFIG, WEIGHTS, HEADS = "config.json", "model.safetensors", "heads.safetensors"
 
 Weights = dict[str, np.ndarray]
 
-_LAYER = {
-    "query": "attention.self.query",
-    "key": "attention.self.key",
-    "value": "attention.self.value",
-    "output": "attention.output.dense",
-    "attention_norm": "attention.output.LayerNorm",
-    "up": "intermediate.dense",
-    "down": "output.dense",
-    "feed_forward_norm": "output.LayerNorm",
-}
-_TABLES = {
-    "tokens": "word_embeddings",
-    "positions": "position_embeddings",
-    "sentences": "token_type_embeddings",
-    "tasks": "task_type_embeddings",
-}
-_BERT_HEAD = [f"cls.predictions.{n}" for n in ("transform.dense", "transform.LayerNorm", "bias")]
-_ROBERTA_HEAD = [f"lm_head.{name}" for name in ("dense", "layer_norm", "bias")]
 # For each kind of fine-tuning, transformers' class, and its name for the loss.
 _TUNED = {
     "classification": ("ForSequenceClassification", "single_label_classification"),
@@ -45,83 +26,6 @@ _TUNED = {
     "tagging": ("ForTokenClassification", None),
     "answering": ("ForQuestionAnswering", None),
 }
-
-
-@dataclass(frozen=True)
-class Trained:
-    encoder: EncoderConfig
-    heads: Sequence[Head]
-    parameters: Mapping[str, np.ndarray]
-    vocabulary: Vocabulary
-    tasks: Sequence[str]  # By id.
-    default_task: int  # The one to use when a caller names none.
-    format: str = "ernie"  # That of the model that it started from.
-    objectives: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # Their settings.
-    # Of a fine-tuned model: its task's `kind`, its `outputs`' names, and the `length` it reads.
-    tuning: Mapping[str, Any] = field(default_factory=dict)
-
-    @property
-    def masking_head(self) -> str | None:
-        """The one that was trained with the default task's embedding, if there are several."""
-        names = [head.name for head in self.heads if head.level == "vocabulary"]
-        own = self.tasks[self.default_task].split("+")
-        return max(names, key=own.__contains__, default=None)
-
-    @property
-    def detecting_head(self) -> str | None:
-        return next((head.name for head in self.heads if head.level == "replaced"), None)
-
-    @property
-    def whole_heads(self) -> list[Head]:
-        """A public discriminator comes without the generator that it would be scored against."""
-        return [h for h in self.heads if not h.predicts_pieces or h.piece_bias in self.parameters]
-
-    def detecting(self) -> "Trained":
-        """With the task that brought the detecting head as its default."""
-        own = (id for id, task in enumerate(self.tasks) if self.detecting_head in task.split("+"))
-        return replace(self, default_task=next(own, self.default_task))
-
-    def objection(self, format: str) -> str | None:
-        """Why transformers' classes of that format cannot compute this model, if they cannot."""
-        encoder = self.encoder
-        if format == "roberta" and encoder.activation != "gelu":
-            return "it needs the exact GELU"
-        if format != "electra" and encoder.table_width != encoder.width:
-            return "its embeddings are as wide as its layers"
-        pools = bool(self.tuning) and self.heads[0].level == "sentence"
-        if pools and (format == "electra") != (encoder.pooler == "gelu"):
-            return f"its classifier does not pool with {encoder.pooler}"
-        return None
-
-    @property
-    def task_order(self) -> list[int]:
-        """Pipelines pass no task id, so the default task changes places with task 0."""
-        order = list(range(self.encoder.task_types))
-        order[0], order[self.default_task] = self.default_task, 0
-        return order
-
-
-def names(
-    config: EncoderConfig, masking_head: str | None, detecting_head: str | None, format: str
-) -> dict[str, str]:
-    """transformers' name for each of our weights that it has a place for."""
-    modules = {"encoder.norm": f"{format}.embeddings.LayerNorm"}
-    if format != "electra":
-        modules["pooler"] = f"{format}.pooler.dense"
-    elif detecting_head:
-        modules[f"heads.{detecting_head}.dense"] = "discriminator_predictions.dense"
-        modules[f"heads.{detecting_head}.verdict"] = "discriminator_predictions.dense_prediction"
-    if config.table_width != config.width:
-        modules["encoder.project"] = f"{format}.embeddings_project"
-    for n in range(config.layers):
-        for ours, theirs in _LAYER.items():
-            modules[f"encoder.layers.{n}.{ours}"] = f"{format}.encoder.layer.{n}.{theirs}"
-    table = {f"encoder.{ours}": f"{format}.embeddings.{t}.weight" for ours, t in _TABLES.items()}
-    if masking_head and format != "electra":
-        dense, norm, bias = _ROBERTA_HEAD if format == "roberta" else _BERT_HEAD
-        modules |= {f"heads.{masking_head}.dense": dense, f"heads.{masking_head}.norm": norm}
-        table[f"heads.{masking_head}.bias"] = bias
-    return table | _weights_of(modules)
 
 
 def write(model: Trained, folder: Path, format: str) -> None:
@@ -140,7 +44,7 @@ def write(model: Trained, folder: Path, format: str) -> None:
     weights = {name: w.T if name.endswith(".kernel") else w for name, w in weights.items()}
     theirs = names(model.encoder, model.masking_head, model.detecting_head, format)
     if model.tuning:
-        theirs = _tuned_names(theirs, model, format)
+        theirs = tuned_names(theirs, model, format)
     if format != "ernie":
         del theirs["encoder.tasks"]  # What is left of them goes with the other heads.
     _save({theirs[n]: w for n, w in weights.items() if n in theirs}, folder / WEIGHTS)
@@ -148,26 +52,6 @@ def write(model: Trained, folder: Path, format: str) -> None:
         _save(others, folder / HEADS)
     model.vocabulary.save(folder, model.tuning.get("length", model.encoder.positions))
     files.write_json(folder / CONFIG, _config(model, format))
-
-
-def _tuned_names(table: Mapping[str, str], model: Trained, format: str) -> dict[str, str]:
-    (head,), table = model.heads, dict(table)
-    modules = {f"heads.{head.name}": "classifier"}
-    if head.level == "token":
-        table = {ours: theirs for ours, theirs in table.items() if not ours.startswith("pooler.")}
-        if model.tuning["kind"] == "answering":
-            modules = {f"heads.{head.name}": "qa_outputs"}
-    elif format in ("roberta", "electra"):
-        modules = {"pooler": "classifier.dense", f"heads.{head.name}": "classifier.out_proj"}
-    return table | _weights_of(modules)
-
-
-def _weights_of(modules: Mapping[str, str]) -> dict[str, str]:
-    table = {}
-    for ours, theirs in modules.items():
-        table[f"{ours}.{'scale' if ours.endswith('norm') else 'kernel'}"] = f"{theirs}.weight"
-        table[f"{ours}.bias"] = f"{theirs}.bias"
-    return table
 
 
 def _skipped_positions(model: Trained, format: str) -> int:

@@ -13,8 +13,9 @@ from ernie_jax import files
 from ernie_jax.corpus.borrowing import borrow_vocabulary
 from ernie_jax.data.schema import Head
 from ernie_jax.errors import UserError
-from ernie_jax.hub import export
-from ernie_jax.hub.export import Trained, Weights
+from ernie_jax.hub import export, naming
+from ernie_jax.hub.export import Weights
+from ernie_jax.hub.trained import Trained
 from ernie_jax.model.config import ACTIVATIONS, EncoderConfig
 from ernie_jax.model_files import ModelFiles
 
@@ -47,7 +48,7 @@ def load(model: ModelFiles) -> Trained:
     detecting = next((name for name in levels if levels[name] == "replaced"), DETECTING)
 
     theirs = _modern_names(_read_weights(model), format)
-    names = export.names(encoder, masking, detecting, format)
+    names = naming.names(encoder, masking, detecting, format)
     weights = {our: theirs[their] for our, their in names.items() if their in theirs}
     if not config.get("use_task_id"):
         weights["encoder.tasks"] = np.zeros((1, encoder.table_width), np.float32)

@@ -20,9 +20,8 @@ def same_example(segments: Segments) -> Bool[Array, "rows 1 length length"]:
 def masked_attention(
     q: Heads, k: Heads, v: Heads, mask: Bool[Array, "rows 1 length length"]
 ) -> Heads:
-    return attention_by_head(q.swapaxes(1, 2), k.swapaxes(1, 2), v.swapaxes(1, 2), mask).swapaxes(
-        1, 2
-    )
+    q, k, v = (x.swapaxes(1, 2) for x in (q, k, v))
+    return attention_by_head(q, k, v, mask).swapaxes(1, 2)
 
 
 def attention_by_head(q: Array, k: Array, v: Array, mask: Array) -> Array:

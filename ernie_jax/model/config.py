@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from ernie_jax.errors import UserError
+from ernie_jax.errors import UserError, require_among
 
 # Named as transformers names them.
 ACTIVATIONS = ("gelu_pytorch_tanh", "gelu", "relu")
@@ -35,8 +35,7 @@ class EncoderConfig:
                 f"EncoderConfig needs at least one layer, and a width ({self.width}) "
                 f"that is a multiple of its heads ({self.heads})."
             )
-        if self.activation not in ACTIVATIONS:
-            raise UserError(f"EncoderConfig.activation is one of {', '.join(ACTIVATIONS)}.")
+        require_among("EncoderConfig.activation", self.activation, ACTIVATIONS)
         if self.pooler not in ("tanh", "gelu") or self.table_width < 1:
             raise UserError("EncoderConfig.pooler is tanh or gelu, and embedding_width above 0.")
         if self.primed and self.table_width != self.width:

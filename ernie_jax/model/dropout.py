@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, UInt32
 
+from ernie_jax.data.schema import Batch
+
 _GOLDEN = np.uint32(0x9E3779B9)
 
 
@@ -33,6 +35,10 @@ class Noise(NamedTuple):
     def at(self, site: int) -> "Noise":
         """Independent keys for one place in the model."""
         return Noise(scramble(self.keys + np.uint32((site + 1) * int(_GOLDEN) % 2**32)))
+
+
+def noise_for(batch: Batch, key: Array | None, length: int | None = None) -> Noise | None:
+    return None if key is None else Noise.for_rows(key, batch.row, length or batch.tokens.shape[1])
 
 
 def drop(x: Array, keys: UInt32[Array, "..."], units: UInt32[Array, "..."], rate: float) -> Array:

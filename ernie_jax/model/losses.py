@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int
 
 from ernie_jax.data.schema import UNSCORED, Batch, Head, Targets
 from ernie_jax.model.backend import Backend
-from ernie_jax.model.dropout import Noise
+from ernie_jax.model.dropout import Noise, noise_for
 from ernie_jax.model.encoder import gather
 from ernie_jax.model.heads import Model
 from ernie_jax.model.idle import if_active
@@ -34,7 +34,7 @@ def count_targets(heads: Sequence[Head], batch: Batch) -> Scalars:
     }
     for head in (head for head in heads if head.level == "replaced"):
         totals[f"heads.{head.name}.generator"] = counts[head]
-        totals[f"heads.{head.name}"] = (batch.segments > 0).sum() * (counts[head] > 0)
+        totals[f"heads.{head.name}"] = batch.real.sum() * (counts[head] > 0)
     return totals
 
 
@@ -86,15 +86,13 @@ def pretraining_loss(
     model: Model, batch: Batch, totals: Scalars, key: Array | None, backend: Backend
 ) -> tuple[Array, Scalars]:
     """The loss and its metrics. Both add up over microbatches."""
-    noise = None if key is None else Noise.for_rows(key, batch.row, batch.tokens.shape[1])
-    scores = head_scores(model, batch, totals, backend, noise)
+    scores = head_scores(model, batch, totals, backend, noise_for(batch, key))
     losses = {
         name: loss / jnp.maximum(1, totals[f"heads.{name}"]) for name, (loss, _) in scores.items()
     }
-    real = batch.segments > 0
     metrics = {f"loss.{name}": loss for name, loss in losses.items()}
-    metrics["tokens"] = real.sum()
-    metrics["attended"] = (real * (2.0 * batch.positions + 1)).sum()
+    metrics["tokens"] = batch.real.sum()
+    metrics["attended"] = batch.attended
     weights = {head.name: head.weight for head in model.specs}
     total = sum((weights.get(name, 1) * loss for name, loss in losses.items()), jnp.zeros(()))
     return total, metrics
@@ -150,7 +148,7 @@ def _fill_in(
     put = jax.vmap(lambda row, places, values: row.at[places].set(values, mode="drop"))
     # A lucky draw counts as the original.
     replaced = put(0 * batch.tokens, at, (drawn != hidden).astype(jnp.int32))
-    labels = jnp.where(active & (batch.segments > 0), replaced, UNSCORED)
+    labels = jnp.where(active & batch.real, replaced, UNSCORED)
     targets_now = batch.targets | {name: Targets(None, labels)}
     return batch._replace(tokens=put(batch.tokens, at, drawn), targets=targets_now), loss
 

@@ -1,20 +1,16 @@
 """A run's settings. Nothing here imports JAX, so light commands can read them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 from ernie_jax.data.objective import Objective
 from ernie_jax.data.schema import SHORTEST_ROW
-from ernie_jax.errors import require
+from ernie_jax.errors import require, require_among, require_at_least
 from ernie_jax.model.config import EncoderConfig
 from ernie_jax.train.stages import STRATEGIES
 
 LONGEST_ROW = 32768
-
-
-def _require_whole(values: Mapping[str, int | None], least: int = 1) -> None:
-    for name, value in values.items():
-        require(value is None or value >= least, f"{name} must be at least {least}; got {value}.")
 
 
 @dataclass(frozen=True)
@@ -31,11 +27,9 @@ class Schedule:
     least_gain: float = 0.001
 
     def __post_init__(self) -> None:
-        require(
-            self.strategy in STRATEGIES, f"Schedule.strategy is one of {', '.join(STRATEGIES)}."
-        )
+        require_among("Schedule.strategy", self.strategy, STRATEGIES)
         require(0 < self.repeat_cap < 1e9, "Schedule.repeat_cap must be above 0.")
-        _require_whole({"Schedule.patience": self.patience})
+        require_at_least(1, {"Schedule.patience": self.patience})
         require(0 <= self.least_gain < 1, "Schedule.least_gain is from 0 to below 1.")
         tasks = self.tasks
         if tasks is not None:
@@ -63,12 +57,12 @@ class Optimizer:
     name: str = "adamw"
 
     def __post_init__(self) -> None:
-        require(self.name in ("adamw", "muon"), "Optimizer.name is 'adamw' or 'muon'.")
-        require(self.decay in ("linear", "paper"), "Optimizer.decay is 'linear' or 'paper'.")
+        require_among("Optimizer.name", self.name, ("adamw", "muon"))
+        require_among("Optimizer.decay", self.decay, ("linear", "paper"))
         require(self.learning_rate >= 0, "LEARNING_RATE cannot be negative.")
         require(0 <= self.beta1 < 1 and 0 <= self.beta2 < 1, "Optimizer's betas are in [0, 1).")
         require(self.clip_norm > 0, "Optimizer.clip_norm must be above 0.")
-        _require_whole({"Optimizer.warmup_steps": self.warmup_steps}, least=0)
+        require_at_least(0, {"Optimizer.warmup_steps": self.warmup_steps})
 
 
 @dataclass(frozen=True)
@@ -90,10 +84,8 @@ class Layout:
             isinstance(self.data, int) or self.data == "slices",
             "Layout.data is a number, -1 or 'slices'.",
         )
-        _require_whole({"Layout.microbatches": self.microbatches})
-        require(
-            self.dtype in (None, "float32", "bfloat16"), "Layout.dtype is 'float32' or 'bfloat16'."
-        )
+        require_at_least(1, {"Layout.microbatches": self.microbatches})
+        require_among("Layout.dtype", self.dtype, ("float32", "bfloat16"))
 
 
 @dataclass(frozen=True)
@@ -127,15 +119,16 @@ class Run:
             SHORTEST_ROW <= self.seq_len <= LONGEST_ROW,
             f"SEQ_LEN must be from {SHORTEST_ROW} to {LONGEST_ROW}; got {self.seq_len}.",
         )
-        _require_whole(
+        require_at_least(
+            1,
             {
                 "BATCH_SIZE": self.batch_size,
                 "CHECKPOINT_EVERY": self.checkpoint_every,
                 "EVAL_EVERY": self.eval_every,
                 "Run.checkpoints_kept": self.checkpoints_kept,
-            }
+            },
         )
-        _require_whole({"Run.eval_batches": self.eval_batches}, least=0)
+        require_at_least(0, {"Run.eval_batches": self.eval_batches})
         require(
             bool(self.eval_batches or not self.schedule.patience),
             "Schedule.patience needs held-out scores, and Run.eval_batches = 0 turns them off.",
@@ -145,3 +138,13 @@ class Run:
             not traced or (len(traced) == 2 and 1 <= traced[0] <= traced[1]),
             "PROFILE_STEPS is a first and a last step, such as (10, 12).",
         )
+
+    def definition(self) -> dict[str, Any]:
+        """The settings that decide the result of any kind of training."""
+        return {
+            "batch_size": self.batch_size,
+            "seq_len": self.seq_len,
+            "seed": self.seed,
+            "encoder": asdict(self.encoder),
+            "optimizer": asdict(self.optimizer),
+        }

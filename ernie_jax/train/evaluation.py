@@ -37,7 +37,7 @@ class Evaluator:
                 guessing = self._chance[head.name]
                 if head.level == "replaced" and guessing["targets"]:
                     changed = sum(int(s[f"{head.name}.generator"][1]) for s in scores)
-                    tokens = sum(int((batch.segments > 0).sum()) for batch in batches)
+                    tokens = sum(int(batch.real.sum()) for batch in batches)
                     guessing = _guessing([np.array([tokens - changed, changed])], 2)
                 if targets := guessing["targets"]:
                     loss, accuracy = (

@@ -16,7 +16,7 @@ import jax
 from jax.experimental import multihost_utils
 from orbax.checkpoint import multihost
 
-from ernie_jax.errors import DivergedError, Status, Stopped, UserError, explain
+from ernie_jax.errors import DivergedError, Status, Stopped, UserError, explain, require_at_least
 
 # Every host raises these at the same step, so they need no telling.
 COMMON = (DivergedError, Stopped)
@@ -33,8 +33,7 @@ def join(
     """`coordinator` is the first process's `HOST:PORT`, or "auto" for JAX to find the cluster."""
     if jax.distributed.is_initialized():
         return
-    if timeout < 1:
-        raise UserError("--host-timeout must be at least 1 second.")
+    require_at_least(1, {"--host-timeout": timeout})
     if coordinator == "auto":
         jax.distributed.initialize(heartbeat_timeout_seconds=timeout)
     elif coordinator or processes not in (None, 1):
@@ -97,11 +96,9 @@ def failing_together() -> Iterator[None]:
     if jax.process_count() == 1:
         yield
         return
-    client, done, ending = (
-        multihost.get_jax_distributed_client(),
-        threading.Event(),
-        threading.Lock(),
-    )
+    client = multihost.get_jax_distributed_client()
+    done = threading.Event()
+    ending = threading.Lock()
 
     def posted() -> Any:
         with suppress(jax.errors.JaxRuntimeError):

@@ -115,10 +115,19 @@ class RunFolder:
 
         return self.tasks.index(max(self.tasks, key=rank))
 
+    @property
+    def has_begun(self) -> bool:
+        return (self.path / MANIFEST).exists()
+
+    def require_room(self) -> None:
+        """It must hold a run, or nothing."""
+        if not self.has_begun:
+            folders.require_empty(self.path)
+
     def begin(self, definition: Mapping[str, Any], vocabulary: Vocabulary, config: str) -> None:
         """Starts a run here, or checks that the one here is the same run."""
-        if not (self.path / MANIFEST).exists():
-            folders.require_empty(self.path)
+        self.require_room()
+        if not self.has_begun:
             files.write_json(self.path / MANIFEST, {"version": VERSION, **definition})
         if changes := differences(self.manifest, {"version": VERSION, **definition}):
             raise UserError(

@@ -83,10 +83,8 @@ class Curriculum:
         return self.batch_of(turn.task, turn.task_steps, rows)
 
     def batch_of(self, task: str, number: int, rows: Indices) -> Batch:
-        id, parts = (
-            list(self.tasks).index(task),
-            self._mixtures[task].batch(number, self.run.batch_size, rows),
-        )
+        id = list(self.tasks).index(task)
+        parts = self._mixtures[task].batch(number, self.run.batch_size, rows)
         return join([to_batch(packed, self.heads, id, places) for packed, places in parts])
 
     def flops(self, tokens: float, attended: float, targets: Mapping[Head, float]) -> float:
@@ -119,11 +117,7 @@ class Curriculum:
         return {
             "corpus": [[corpus.fingerprint, weight] for corpus, weight in self.blend.items()],
             "steps": self.stages.planned,
-            "batch_size": run.batch_size,
-            "seq_len": run.seq_len,
-            "seed": run.seed,
-            "encoder": asdict(run.encoder),
-            "optimizer": asdict(run.optimizer),
+            **run.definition(),
             "tasks": list(self.tasks),
             "stages": self.stages.stages,
             "patience": run.schedule.patience

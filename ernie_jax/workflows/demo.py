@@ -11,7 +11,7 @@ import numpy as np
 
 from ernie_jax import files, folders
 from ernie_jax.data.schema import Batch
-from ernie_jax.hub.export import Trained
+from ernie_jax.hub.trained import Trained
 from ernie_jax.model.backend import Backend
 from ernie_jax.train.run_folder import RunFolder
 from ernie_jax.train.trainer import blueprint_of

@@ -19,7 +19,7 @@ from ernie_jax.adapt.labelled import Labelled, hold_out
 from ernie_jax.adapt.methods import restore
 from ernie_jax.adapt.metrics import Scores
 from ernie_jax.adapt.table import Fields
-from ernie_jax.errors import require
+from ernie_jax.errors import require, require_among, require_at_least
 from ernie_jax.workflows import settings
 from ernie_jax.workflows.downstream import Downstream
 from ernie_jax.workflows.start import Start
@@ -47,6 +47,7 @@ def train_dialogue(
 
     Without `dev`, a few of the dialogues choose the best epoch. Returns its dev metrics.
     """
+    require_at_least(1, {"--epochs": epochs})
     folder, terminal = tuning_folder(out), Terminal(quiet)
     dialogues = logs.read_dialogues(train, encoding)
     if not speaker and files.is_file(folder.path / INDEX):
@@ -105,7 +106,7 @@ class Speaker:
 
         `history` holds turns as in a log, or texts that alternate and end with the partner's.
         """
-        _require_method(method)
+        require_among("--method", method, METHODS)
         turns = logs.history_of(history, self.name, self.partner)
         wanted = distinct([words] if isinstance(words, str) else words)
         left = unsaid(wanted, *said_by(turns, self.name))
@@ -133,12 +134,10 @@ def evaluate_dialogue(
     """
     counts, methods = counts or _COUNTS, methods or METHODS
     for method in methods:
-        _require_method(method)
-    require(min(*counts, 1 if limit is None else limit) > 0, "--words and --limit start at 1.")
-    speaker, terminal = (
-        Speaker(folder, gin_files=gin_files, gin_bindings=gin_bindings),
-        Terminal(quiet),
-    )
+        require_among("--method", method, METHODS)
+    require_at_least(1, {"--words": min(counts), "--limit": limit})
+    speaker = Speaker(folder, gin_files=gin_files, gin_bindings=gin_bindings)
+    terminal = Terminal(quiet)
     dialogues = logs.read_dialogues(test, encoding, (speaker.name, speaker.partner))
     index, known = speaker.index, set(speaker.index.dialogues)
     unseen = [dialogue for dialogue in dialogues if dialogue not in known]
@@ -195,7 +194,3 @@ def _turns(dialogues: Sequence[Dialogue]) -> list[Example]:
         for dialogue in dialogues
         for at, turn in enumerate(dialogue)
     ]
-
-
-def _require_method(method: str) -> None:
-    require(method in METHODS, f"--method is one of {', '.join(METHODS)}; got {method!r}.")

@@ -16,7 +16,7 @@ from ernie_jax.model.parameters import Parameters, initialize
 from ernie_jax.train import mesh
 from ernie_jax.train.hardware import Hardware, keep_compiled_steps
 from ernie_jax.train.trainer import ModelOf, blueprint_of
-from ernie_jax.workflows import settings
+from ernie_jax.workflows import inheritance, settings
 from ernie_jax.workflows.start import Start
 
 # A file, or the texts themselves: a string, a pair, or for tagging a list of words.
@@ -56,15 +56,13 @@ class Downstream:
         # Rows are padded to suit the mesh, so any batch size fits.
         any_mesh = self.hardware.devices * (self.run.layout.microbatches or 1)
         shape = mesh.mesh_shape(replace(self.run, batch_size=any_mesh), self.hardware)
-        self.mesh, self.cutter = (
-            mesh.make_mesh(shape),
-            Cutter(start.model.vocabulary, self.run.seq_len),
-        )
+        self.mesh = mesh.make_mesh(shape)
+        self.cutter = Cutter(start.model.vocabulary, self.run.seq_len)
 
     def load(self, heads: Sequence[Head], model: ModelOf = Model) -> tuple[Engine, Parameters]:
         blueprint = blueprint_of(self.run.encoder, heads, model)
         shapes = mesh.place_weights(blueprint.shapes, self.mesh)
-        weights = initialize(shapes, 0, 0, self.start.weights_for(shapes, heads, []))
+        weights = initialize(shapes, 0, 0, inheritance.weights_for(self.start, shapes, heads, []))
         return Engine(blueprint, self.run, self.hardware, self.mesh), weights
 
 

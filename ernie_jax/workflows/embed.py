@@ -12,7 +12,7 @@ from ernie_jax.adapt.inference import Inference
 from ernie_jax.adapt.kinds import cells
 from ernie_jax.adapt.table import Fields
 from ernie_jax.adapt.windows import count_truncated
-from ernie_jax.errors import UserError
+from ernie_jax.errors import UserError, require_among
 from ernie_jax.workflows import settings
 from ernie_jax.workflows.downstream import Downstream, Source, rows_of
 from ernie_jax.workflows.start import Start
@@ -35,8 +35,7 @@ def embed(
 
     `source` is a file or a list of texts. With `out`, the array is also saved there as `.npy`.
     """
-    if pooling not in POOLINGS:
-        raise UserError(f"--pooling is {' or '.join(POOLINGS)}; got {pooling!r}.")
+    require_among("--pooling", pooling, POOLINGS)
     path, terminal = None if out is None else files.path_of(out), Terminal(quiet)
     if path and path.exists():
         raise UserError(f"{out} exists; remove it or choose another --out.")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ernie_jax.corpus.store import TRAIN, Corpus
 from ernie_jax.errors import UserError
-from ernie_jax.hub.export import Trained
+from ernie_jax.hub.trained import Trained
 from ernie_jax.model.parameters import initialize
 from ernie_jax.tasks.catalog import objectives_by_name
 from ernie_jax.train import mesh
@@ -14,7 +14,7 @@ from ernie_jax.train.config import Run, Schedule
 from ernie_jax.train.evaluation import Evaluator, HeldOut, Report
 from ernie_jax.train.hardware import Hardware, keep_compiled_steps
 from ernie_jax.train.pretraining import Pretrainer
-from ernie_jax.workflows import run_display, settings
+from ernie_jax.workflows import inheritance, run_display, settings
 from ernie_jax.workflows.curriculum import Curriculum
 from ernie_jax.workflows.start import Start
 from ernie_jax.workflows.terminal import Terminal
@@ -32,7 +32,7 @@ def evaluate(
     quiet: bool = False,
 ) -> Report:
     """Scores `model` (a run, a model's folder or a Hugging Face name) on each head that it has."""
-    corpus = corpus if isinstance(corpus, Corpus) else Corpus(corpus)
+    corpus = Corpus.of(corpus)
     start, terminal = Start.open(model), Terminal(quiet)
     first = [*start.defaults(), settings.include("runs/evaluate.gin")]
     if start.model.encoder.positions < 128:
@@ -58,7 +58,9 @@ def evaluate(
     ]
     start = replace(start, model=replace(trained, heads=heads))
     shapes = trainer.abstract.parameters
-    parameters = initialize(shapes, 0, 0, start.weights_for(shapes, trainer.heads, tasks))
+    parameters = initialize(
+        shapes, 0, 0, inheritance.weights_for(start, shapes, trainer.heads, tasks)
+    )
     terminal.progress("Scoring", 0, 1)
     sets = [HeldOut(*pair) for pair in curriculum.held_out(trainer.microbatches)]
     scores = Evaluator(trainer.score, sets)(parameters)

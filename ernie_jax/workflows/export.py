@@ -4,8 +4,9 @@ from pathlib import Path
 
 from ernie_jax import files, folders
 from ernie_jax.corpus.vocabulary import Vocabulary
-from ernie_jax.errors import UserError
+from ernie_jax.errors import UserError, require_among
 from ernie_jax.hub import export as hub
+from ernie_jax.hub.trained import Trained
 from ernie_jax.train.run_folder import RunFolder
 from ernie_jax.workflows.terminal import Terminal
 
@@ -23,8 +24,7 @@ def export(
     The default is ELECTRA for a model that detects replaced tokens and has no masked-LM head,
     else the kind of model that the run started from, else ERNIE.
     """
-    if format not in (None, *hub.FORMATS):
-        raise UserError(f"--format is one of {', '.join(hub.FORMATS)}; got {format!r}.")
+    require_among("--format", format, hub.FORMATS)
     out = files.path_of(out)
     folders.require_empty(out)
     model, step = load_trained(folder := RunFolder(files.path_of(run)), step)
@@ -54,7 +54,7 @@ def export(
     return out
 
 
-def load_trained(folder: RunFolder, step: int | None = None) -> tuple[hub.Trained, int]:
+def load_trained(folder: RunFolder, step: int | None = None) -> tuple[Trained, int]:
     """A checkpoint with all that is needed to use it, and its step."""
     encoder = folder.encoder
     checkpoint = folder.checkpoint(step)
@@ -66,7 +66,7 @@ def load_trained(folder: RunFolder, step: int | None = None) -> tuple[hub.Traine
 
     parameters, vocabulary = read_item(checkpoint), Vocabulary.load(folder.path)
     task = folder.masking_task(step)
-    return hub.Trained(
+    return Trained(
         encoder,
         folder.heads,
         parameters,

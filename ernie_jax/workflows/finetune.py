@@ -13,7 +13,7 @@ from ernie_jax.adapt.kinds.kind import Given
 from ernie_jax.adapt.labelled import Labelled, draw_shots
 from ernie_jax.adapt.metrics import Scores
 from ernie_jax.adapt.prompts.stored import StoredPrompt
-from ernie_jax.errors import UserError, require
+from ernie_jax.errors import UserError, require, require_among, require_at_least
 from ernie_jax.workflows import settings
 from ernie_jax.workflows.downstream import Downstream, names_of
 from ernie_jax.workflows.start import Start
@@ -47,8 +47,8 @@ def finetune(
 
     `model` is a run, a model's folder or a Hugging Face name. Returns that epoch's dev metrics.
     """
-    known = ", ".join(methods.METHODS)
-    require(method in (None, *methods.METHODS), f"--method is one of {known}; got {method!r}.")
+    require_among("--method", method, methods.METHODS)
+    require_at_least(1, {"--shots": shots, "--epochs": epochs})
     folder = tuning_folder(out)
     kind = kind or ("generation" if method in ("mle", "cont") else None)
     task = Labelled.read(train, dev, kind, names_of(text_field), label_field, encoding)
@@ -57,24 +57,16 @@ def finetune(
         if value and wish not in chosen.takes:
             flag = wish.removesuffix("s")
             raise UserError(f"--{flag} is of no use to {chosen.name} by --method {chosen.method}.")
-    if shots is not None:
-        require(shots > 0, f"--shots must be at least 1; got {shots}.")
-        require(chosen.name == "classification", f"--shots is not for {chosen.name}.")
+    require(not shots or chosen.name == "classification", f"--shots is not for {chosen.name}.")
     base = Start.open(model)
-    start, size = (
-        head_start(base, chosen),
-        shots * len(task.kind.outputs) if shots else len(task.train),
-    )
+    start = head_start(base, chosen)
+    size = shots * len(task.kind.outputs) if shots else len(task.train)
     defaults = chosen.defaults() | ({"BATCH_SIZE": _SMALL_BATCH} if size < _FEW else {})
     downstream = Downstream(start, gin_files, gin_bindings, defaults)
     wishes = Wishes(names or {}, cue, _starting_prompt(prompt, base) if prompt else None)
-    task = replace(
-        task,
-        kind=chosen.upon(
-            Given(task.kind, task.train, downstream.cutter, downstream.methods, wishes)
-        ),
-        train=draw_shots(task.train, shots, downstream.run.seed) if shots else task.train,
-    )
+    given = Given(task.kind, task.train, downstream.cutter, downstream.methods, wishes)
+    examples = draw_shots(task.train, shots, downstream.run.seed) if shots else task.train
+    task = replace(task, kind=chosen.upon(given), train=examples)
     return tune(task, base, downstream, folder, epochs, Terminal(quiet), wishes.prompt)
 
 

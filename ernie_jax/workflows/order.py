@@ -12,7 +12,7 @@ from ernie_jax.model.parameters import Parameters
 from ernie_jax.train.hardware import Hardware
 from ernie_jax.train.pretraining import Pretrainer
 from ernie_jax.train.step import State
-from ernie_jax.workflows import settings
+from ernie_jax.workflows import inheritance, settings
 from ernie_jax.workflows.curriculum import Curriculum
 from ernie_jax.workflows.start import Start
 
@@ -77,7 +77,9 @@ class Order:
             return priming.frequency_biases(encoder, trainer.heads, piece_counts(curriculum.blend))
 
         if self.start:
-            return self.start.state_for(trainer, list(curriculum.tasks), self.extending, biases)
+            return inheritance.state_for(
+                self.start, trainer, list(curriculum.tasks), self.extending, biases
+            )
         if not encoder.primed:
             return trainer.fresh_state()
         return trainer.fresh_state(

@@ -134,11 +134,10 @@ def _time(curriculum: Curriculum, task: str, hosts: int) -> _Work:
     for number in range(1, count + 1):
         curriculum.batch_of(task, number, rows)
     seconds = (time.thread_time() - start) / count
-    real = batch.segments > 0
     targets = {
         head: (batch.targets[head.name].labels != UNSCORED).sum() for head in curriculum.heads
     }
-    flops = curriculum.flops(real.sum(), (real * (2.0 * batch.positions + 1)).sum(), targets)
+    flops = curriculum.flops(batch.real.sum(), batch.attended, targets)
     return _Work(float(flops) * run.batch_size / len(rows), seconds)
 
 

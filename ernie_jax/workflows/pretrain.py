@@ -17,8 +17,8 @@ from ernie_jax.errors import UserError
 from ernie_jax.train import hosts, mesh
 from ernie_jax.train.hardware import Hardware, keep_compiled_steps
 from ernie_jax.train.pretraining import Pretrainer
-from ernie_jax.train.run_folder import MANIFEST, RunFolder, differences
-from ernie_jax.workflows import settings
+from ernie_jax.train.run_folder import RunFolder, differences
+from ernie_jax.workflows import inheritance, settings
 from ernie_jax.workflows.advice import advising
 from ernie_jax.workflows.order import Order
 from ernie_jax.workflows.run_display import RunDisplay
@@ -54,11 +54,12 @@ def pretrain(
         curriculum = order.curriculum
         grid = mesh.make_mesh(mesh.mesh_shape(curriculum.run, hardware))
         trainer = Pretrainer(curriculum.run, curriculum.heads, hardware, grid)
-        notes = order.start.notes(trainer, list(curriculum.tasks)) if order.start else []
+        notes = (
+            inheritance.notes(order.start, trainer, list(curriculum.tasks)) if order.start else []
+        )
         _require_agreement(order)
         if hosts.is_first():
-            if not (folder.path / MANIFEST).exists():
-                folders.require_empty(folder.path)
+            folder.require_room()
             stack.enter_context(folders.locked(folder.path))
             folder.begin(order.definition(), curriculum.corpus.vocabulary, order.config)
         _require_one_folder(folder, host_timeout)

@@ -13,7 +13,7 @@ from ernie_jax.corpus.store import Corpus
 from ernie_jax.data.objective import Task
 from ernie_jax.data.schema import UNSCORED
 from ernie_jax.data.stream import Example, Stream
-from ernie_jax.errors import UserError
+from ernie_jax.errors import require_at_least
 from ernie_jax.tasks.catalog import task_named
 from ernie_jax.workflows import settings
 from ernie_jax.workflows.terminal import Terminal
@@ -34,9 +34,8 @@ def show(
     gin_bindings: settings.Bindings = (),
 ) -> None:
     """Prints the first `count` training examples of `task`."""
-    if count < 1:
-        raise UserError(f"--count must be at least 1; got {count}.")
-    corpus = corpus if isinstance(corpus, Corpus) else Corpus(corpus)
+    require_at_least(1, {"--count": count})
+    corpus = Corpus.of(corpus)
     run = settings.load(gin_files, gin_bindings).run
     found = task_named(task, run.objectives)
     found.require(corpus)

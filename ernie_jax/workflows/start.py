@@ -1,14 +1,12 @@
-"""Starting from a trained model: the defaults that suit it, and its weights for a new run."""
+"""A trained model to start from, and the settings that suit it."""
 
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import jax
-import numpy as np
 import xxhash
 
 from ernie_jax import files
@@ -16,18 +14,14 @@ from ernie_jax.adapt.packing import HEAD
 from ernie_jax.adapt.prompts.spare import SPARE
 from ernie_jax.adapt.prompts.stored import StoredPrompt
 from ernie_jax.corpus.store import Corpus
-from ernie_jax.data.schema import Head
 from ernie_jax.errors import UserError, require
-from ernie_jax.hub.export import Trained
 from ernie_jax.hub.load import load
-from ernie_jax.model.parameters import Parameters, part_of, place
+from ernie_jax.hub.trained import Trained
+from ernie_jax.model.parameters import Parameters, part_of
 from ernie_jax.model_files import ModelFiles
 from ernie_jax.tasks.catalog import BUILT_IN
-from ernie_jax.train.checkpoints import read_item
 from ernie_jax.train.config import Run
-from ernie_jax.train.pretraining import Pretrainer
-from ernie_jax.train.run_folder import MANIFEST, RunFolder
-from ernie_jax.train.step import State
+from ernie_jax.train.run_folder import RunFolder
 from ernie_jax.workflows import settings
 from ernie_jax.workflows.export import load_trained
 
@@ -48,7 +42,7 @@ class Start:
         """`name` is a run, a model's folder or a Hugging Face name."""
         folder = RunFolder(files.path_of(name))
         require(not files.is_file(folder.path), f"{name} is a file; a model is a folder.")
-        if not (folder.path / MANIFEST).exists():
+        if not folder.has_begun:
             return cls(str(name), load(ModelFiles(name)))
         model, step = load_trained(folder)
         if model.tuning.get("method") == "prompt":
@@ -71,10 +65,8 @@ class Start:
         try:
             base = cls.open(model or prompt.model)
         except UserError as error:
-            advice = " That is the prompt's model; if it has moved, give predict --model." * (
-                not model
-            )
-            raise UserError(f"{error}{advice}") from None
+            advice = " That is the prompt's model; if it has moved, give predict --model."
+            raise UserError(f"{error}{'' if model else advice}") from None
         prompt.require(base.name, base.checksum)
         start = base.keeping("vocabulary").adding({SPARE: prompt.vectors})
         return cls(str(name), replace(start.model, tuning=prompt.tuning))
@@ -154,74 +146,3 @@ class Start:
         """What a run records of its start."""
         steps = self.run.steps_by_task(self.step) if self.run and extending else {}
         return {"weights": self.checksum, "format": self.model.format, "earlier_steps": dict(steps)}
-
-    def notes(self, trainer: Pretrainer, tasks: Sequence[str]) -> list[tuple[str, str]]:
-        """Rows for the run's summary."""
-        shapes = trainer.abstract.parameters
-        lacking = shapes.keys() - self.weights_for(shapes, trainer.heads, tasks)
-        rows = [("starts from", f"{self.name}, step {self.step:,}" if self.run else self.name)]
-        if fresh := sorted({part_of(name) for name in lacking}):
-            rows.append(("new weights", ", ".join(fresh)))
-        return rows
-
-    def weights_for(
-        self, shapes: Parameters, heads: Sequence[Head], tasks: Sequence[str]
-    ) -> dict[str, np.ndarray]:
-        """Those that the model has, in the run's names and shapes."""
-        model, found = self.model, {}
-        weights = dict(model.parameters)
-        for head in heads:
-            # Every kind of masking can start from the model's masked-LM head.
-            if head.level == "vocabulary" and f"heads.{head.name}.bias" not in weights:
-                own = f"heads.{model.masking_head}."
-                for name in [name for name in weights if name.startswith(own)]:
-                    weights[name.replace(own, f"heads.{head.name}.")] = weights[name]
-        # A new task starts as the model's default one, so that its outputs are the model's.
-        rows = [model.tasks.index(t) if t in model.tasks else model.default_task for t in tasks]
-        weights["encoder.tasks"] = weights["encoder.tasks"][[*rows, model.default_task]]
-        for name, wanted in shapes.items():
-            if name in weights:
-                found[name] = self._fit(name, weights[name], wanted.shape, heads)
-        return found
-
-    def state_for(
-        self,
-        trainer: Pretrainer,
-        tasks: Sequence[str],
-        extending: bool,
-        biases: Callable[[], Parameters],
-    ) -> State:
-        """An extended run also keeps the optimizer's state for every part that it had."""
-        heads = trainer.heads
-        weights = self.weights_for(trainer.abstract.parameters, heads, tasks)
-        # They cost a read of the corpus, which a model with its own heads does not need.
-        if any(head.predicts_pieces and head.piece_bias not in weights for head in heads):
-            weights = biases() | weights
-        state = trainer.fresh_state(weights)
-        if not (self.run and extending):
-            return state
-        if (name := self.run.manifest["optimizer"]["name"]) != trainer.run.optimizer.name:
-            raise UserError(f"--add-task keeps the run's optimizer, which is {name!r}.")
-        stored = read_item(self.run.checkpoint(self.step), "optimizer")
-
-        def restore(path: tuple[Any, ...], fresh: jax.Array) -> Any:
-            keys, value = jax.tree_util.keystr(path, simple=True, separator="/").split("/"), stored
-            if keys[0] not in stored:
-                return fresh
-            for key in keys:
-                value = value[key if isinstance(value, Mapping) else int(key)]
-            return place(self._fit(keys[-1], value, fresh.shape, heads), fresh.sharding)
-
-        return State(state.parameters, jax.tree.map_with_path(restore, state.optimizer))
-
-    def _fit(self, name: str, weight: Any, shape: tuple[int, ...], heads: Sequence[Head]) -> Any:
-        """Tables lose rows that no input reaches, and new rows repeat the last one."""
-        by_piece = [head.piece_bias for head in heads if head.predicts_pieces]
-        is_table = name in by_piece or (part_of(name) == "encoder" and name.count(".") == 1)
-        if is_table and len(weight) != shape[0]:
-            weight = weight[np.minimum(np.arange(shape[0]), len(weight) - 1)]
-        if weight.shape != shape:
-            raise UserError(
-                f"{name} has the shape {weight.shape} in {self.name}, and {shape} here."
-            )
-        return weight

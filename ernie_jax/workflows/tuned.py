@@ -16,7 +16,7 @@ from ernie_jax.adapt.prompts.spare import SPARE
 from ernie_jax.adapt.prompts.stored import StoredPrompt
 from ernie_jax.adapt.windows import Window, count_truncated
 from ernie_jax.errors import UserError
-from ernie_jax.train.run_folder import MANIFEST, RunFolder
+from ernie_jax.train.run_folder import RunFolder
 from ernie_jax.workflows.advice import advising
 from ernie_jax.workflows.downstream import Downstream
 from ernie_jax.workflows.export import load_trained
@@ -33,9 +33,8 @@ _NEEDS = {
 
 def tuning_folder(out: str | Path) -> RunFolder:
     folder = RunFolder(files.path_of(out))
-    if not (folder.path / MANIFEST).exists():
-        folders.require_empty(folder.path)
-    elif "tuning" not in folder.manifest:
+    folder.require_room()
+    if folder.has_begun and "tuning" not in folder.manifest:
         raise UserError(f"{out} holds a pre-training run; choose another --out.")
     return folder
 
@@ -94,11 +93,7 @@ def _definition(tuning: Tuning, start: Start) -> dict[str, Any]:
     return {
         "tuning": tuning.task.record() | {"first_epoch": plan.scored[0]},
         "steps": plan.steps,
-        "batch_size": run.batch_size,
-        "seq_len": run.seq_len,
-        "seed": run.seed,
-        "encoder": asdict(run.encoder),
-        "optimizer": asdict(run.optimizer),
+        **run.definition(),
         "tasks": [name],
         "stages": [{name: plan.steps}],
         "objectives": {},

@@ -25,6 +25,7 @@ from ernie_jax.train.optimizer import learning_rate
 from ernie_jax.train.run_folder import RunFolder
 from ernie_jax.train.step import Inputs, State
 from ernie_jax.train.trainer import Trainer
+from ernie_jax.workflows import inheritance
 from ernie_jax.workflows.downstream import Downstream
 from ernie_jax.workflows.terminal import Terminal, finish_time
 
@@ -35,8 +36,6 @@ class Tuning:
     def __init__(self, task: Labelled, downstream: Downstream, epochs: int | None) -> None:
         self.task, self.run = task, downstream.run
         run, kind, hardware, grid = self.run, task.kind, downstream.hardware, downstream.mesh
-        if epochs is not None and epochs < 1:
-            raise UserError(f"--epochs must be at least 1; got {epochs}.")
         if run.tokens or run.passes or (run.steps and epochs):
             raise UserError("Give fine-tuning one budget: --epochs or TRAIN_STEPS.")
         self.train, self.dev = (kind.windows(e, downstream.cutter) for e in (task.train, task.dev))
@@ -47,7 +46,9 @@ class Tuning:
         self.trainer = trainer = Trainer(
             in_rows, [kind.head], hardware, grid, kind.goal, kind.model, kind.trains
         )
-        self._given = downstream.start.weights_for(trainer.blueprint.shapes, trainer.heads, [])
+        self._given = inheritance.weights_for(
+            downstream.start, trainer.blueprint.shapes, trainer.heads, []
+        )
         self._frozen = trainer.frozen(self._given)
         engine = Engine(trainer.blueprint, run, hardware, grid)
         self._predict = kind.predictor(engine, downstream.cutter, downstream.methods)

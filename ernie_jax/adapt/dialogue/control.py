@@ -97,10 +97,8 @@ class Voices:
 
         def write(model: Model, batch: tuple[Texts, Any], backend: Backend) -> Decoded:
             sources, (keys, guides) = batch
-            cache, steer = (
-                read_source(model, sources, backend)[0],
-                steering and steering(model, guides),
-            )
+            cache = read_source(model, sources, backend)[0]
+            steer = steering and steering(model, guides)
             return decode(model, cache, backend, kind.marks, how, kind.longest, keys, steer)
 
         return Writer(write, how.width, self._engine)

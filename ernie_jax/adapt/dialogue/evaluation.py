@@ -37,9 +37,8 @@ def simulate(
     for number in range(_SIMULATED_TURNS):
         if not (active := [n for n, words in enumerate(left) if words]):
             break
-        for n, text in zip(
-            active, answer([talks[n] for n in active]) if number else (), strict=False
-        ):
+        answers = answer([talks[n] for n in active]) if number else ()
+        for n, text in zip(active, answers, strict=False):
             talks[n] += (Turn(partner, text),)
         replies = reply([talks[n] for n in active], [left[n] for n in active])
         for n, text in zip(active, replies, strict=True):
@@ -60,13 +59,7 @@ def timing(some: Sequence[Case], reply: Reply) -> metrics.Scores:
             ours, theirs = (
                 set(words) - set(unsaid(words, t)) for t in (text, some[n].rest[at].text)
             )
-            right, written, true = (
-                right + len(ours & theirs),
-                written + len(ours),
-                true + len(theirs),
-            )
-    return {
-        "precision": right / max(1, written),
-        "recall": right / max(1, true),
-        "f1": 2 * right / max(1, written + true),
-    }
+            right += len(ours & theirs)
+            written += len(ours)
+            true += len(theirs)
+    return metrics.matches(right, written, true)

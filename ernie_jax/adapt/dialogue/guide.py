@@ -83,8 +83,7 @@ def stem_ids(spelt: Sequence[str]) -> np.ndarray:
 
 def read_vectors(name: str | Path, spelt: Sequence[str], rows: int) -> np.ndarray:
     """From GloVe's or word2vec's text format. A piece that is not a word there has zeros."""
-    path, wanted, found = files.path_of(name), set(spelt), dict[str, list[float]]()
-    require(files.is_file(path), f"{name} is not a file.{files.nearest_to(path)}")
+    path, wanted, found = files.existing_file(name), set(spelt), dict[str, list[float]]()
     for number, line in enumerate(lines.read_lines(path, "utf-8"), 1):
         word, *values = line.split() or [""]
         if word.lower() in wanted and len(values) > 1 and word.lower() not in found:

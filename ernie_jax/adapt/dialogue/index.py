@@ -50,9 +50,8 @@ class Index:
         usual = np.clip(round(_SHARE_NEAR * len(self.keys)), _FEWEST_NEIGHBOURS, _MOST_NEIGHBOURS)
         distances = self._squares - self.keys @ (2 * key)
         nearest = np.argsort(distances, kind="stable")[: neighbours or usual]
-        return min((self._futures[n] for n in nearest), key=lambda said: len(unsaid(words, *said)))[
-            0
-        ]
+        futures = (self._futures[n] for n in nearest)
+        return min(futures, key=lambda said: len(unsaid(words, *said)))[0]
 
     @cached_property
     def _squares(self) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Logs of conversations between two speakers."""
 
 import itertools
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -31,10 +30,9 @@ Dialogue = tuple[Turn, ...]
 
 def read_dialogues(name: str | Path, encoding: str, speakers: Sequence[str] = ()) -> list[Dialogue]:
     """A line holds a whole dialogue, or one turn with its dialogue's id."""
-    path, found = files.path_of(os.path.expanduser(name)), dict[Any, list[tuple[str, Turn]]]()
+    path, found = files.existing_file(name), dict[Any, list[tuple[str, Turn]]]()
     places: dict[str, float] = {}
     lines.require_encoding(encoding)
-    require(files.is_file(path), f"{name} is not a file.{files.nearest_to(path)}")
     for number, (where, record) in enumerate(json_rows.read_objects(path, encoding, _TURNS[0])):
         if (turns := _field(record, _TURNS)) is not None:
             found[number] = list(_turns(turns, where))

@@ -11,14 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ernie_jax.adapt.forward import noise_for
 from ernie_jax.adapt.packing import HEAD
 from ernie_jax.adapt.windows import Window
 from ernie_jax.corpus.vocabulary import Vocabulary
 from ernie_jax.data.schema import UNSCORED, Batch
 from ernie_jax.model.attention import masked_attention, same_example
 from ernie_jax.model.backend import Backend
-from ernie_jax.model.encoder import Ids
+from ernie_jax.model.dropout import noise_for
+from ernie_jax.model.encoder import Ids, gather
 from ernie_jax.model.heads import Model
 from ernie_jax.model.norm import States
 
@@ -63,6 +63,4 @@ def logits_and_labels(
     labels = batch.targets[HEAD].labels
     only = jnp.arange(0, labels.shape[1], 2) + (labels[:, ::2] == UNSCORED)
     states = encode(model, batch, backend, key, only)
-    return model.heads[HEAD](states, model.encoder.tokens[...]), jnp.take_along_axis(
-        labels, only, 1
-    )
+    return model.heads[HEAD](states, model.encoder.tokens[...]), gather(labels, only)

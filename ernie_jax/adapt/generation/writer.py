@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from ernie_jax.adapt.generation.cache import Texts
-from ernie_jax.adapt.inference import Engine
+from ernie_jax.adapt.inference import Engine, power_of_two
 from ernie_jax.ahead import ahead
 from ernie_jax.model.backend import Backend
 from ernie_jax.model.heads import Model
@@ -32,7 +32,7 @@ class Writer:
         self, write: Callable[[Model, tuple[Texts, Any], Backend], Any], beams: int, engine: Engine
     ) -> None:
         """`write` takes padded sources, with whatever else each comes with."""
-        self._mesh, self._longest = engine.mesh, engine.run.seq_len
+        self._engine, self._longest = engine, engine.run.seq_len
         self.most_rows = max(1, _HYPOTHESES[engine.hardware.platform] // beams)
         self._write = engine.compile(write, self._longest)
         self._shapes: list[tuple[int, int]] = []
@@ -42,15 +42,15 @@ class Writer:
     ) -> list[Any]:
         """`more` is a tree of arrays, with a row for each source."""
         order = sorted(range(len(sources)), key=lambda n: -len(sources[n]))
-        devices = meshes.row_parts(self._mesh)
-        rows = devices * min(self.most_rows, _power_of_two(-(-len(order) // devices)))
+        rows = self._engine.batch_rows(len(order), self.most_rows)
 
         def start(at: int) -> tuple[list[int], Any]:
             some = order[at : at + rows]
             shape = self._shape(rows, len(sources[some[0]]))
             beside = jax.tree.map(itemgetter(np.resize(some, shape[0])), more)
             batch = padded([sources[n] for n in some], *shape), beside
-            return some, self._write(weights, meshes.place_rows(batch, self._mesh, shape[0]))
+            placed = meshes.place_rows(batch, self._engine.mesh, shape[0])
+            return some, self._write(weights, placed)
 
         results: list[Any] = [None] * len(sources)
         with closing(ahead(start, range(0, len(order), rows), 2, 1)) as batches:
@@ -62,13 +62,9 @@ class Writer:
 
     def _shape(self, rows: int, length: int) -> tuple[int, int]:
         """An earlier one if it is not far too large, since each new shape is compiled."""
-        length = min(self._longest, max(_SHORTEST, _power_of_two(length)))
+        length = min(self._longest, max(_SHORTEST, power_of_two(length)))
         for shape in self._shapes:
             if rows <= shape[0] <= 4 * rows and length <= shape[1] <= 2 * length:
                 return shape
         self._shapes.append((rows, length))
         return rows, length
-
-
-def _power_of_two(least: int) -> int:
-    return 1 << (least - 1).bit_length()

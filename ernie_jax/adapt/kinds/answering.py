@@ -11,10 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy.special import softmax
 
 from ernie_jax.adapt import metrics
 from ernie_jax.adapt.kinds import cells
-from ernie_jax.adapt.kinds.kind import Example, OnePass, Prediction, softmax
+from ernie_jax.adapt.kinds.kind import Example, OnePass, Prediction, by_example
 from ernie_jax.adapt.packing import HEAD
 from ernie_jax.adapt.table import Row
 from ernie_jax.adapt.windows import Cutter, Window
@@ -100,13 +101,12 @@ class Answering(OnePass):
         self, examples: Sequence[Example], windows: Sequence[Window], logits: Sequence[np.ndarray]
     ) -> list[Prediction]:
         predictions = []
-        pairs = zip(windows, logits, strict=True)
-        for number, group in itertools.groupby(pairs, lambda pair: pair[0].example):
+        for example, group in by_example(examples, windows, logits):
             spans, nothing = zip(*itertools.starmap(_candidates, group), strict=True)
             best = max(spans)
             if self.may_abstain and min(nothing) > best:
                 best = min(nothing)
-            predictions.append(in_users_text(examples[number], best.start, best.end, best.chance))
+            predictions.append(in_users_text(example, best.start, best.end, best.chance))
         return predictions
 
     def score(
@@ -158,7 +158,7 @@ def _pieces_of(answers: Sequence[Answer] | None, offsets: np.ndarray) -> tuple[i
 
 def _candidates(window: Window, logits: np.ndarray) -> tuple[_Span, _Span]:
     """A window's best span, and its case for no answer."""
-    chances = softmax(logits.T)
+    chances = softmax(logits.T, -1)
     nothing = _Span(float(logits[0].sum()), float(chances[:, 0].prod()), 0, 0)
     if not len(window.offsets):
         return nothing, nothing

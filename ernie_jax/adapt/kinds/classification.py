@@ -7,10 +7,11 @@ from typing import Self
 
 import numpy as np
 from jaxtyping import Array
+from scipy.special import softmax
 
 from ernie_jax.adapt import metrics
 from ernie_jax.adapt.kinds import cells
-from ernie_jax.adapt.kinds.kind import Example, OnePass, Prediction, class_of, softmax
+from ernie_jax.adapt.kinds.kind import Example, OnePass, Prediction, class_of
 from ernie_jax.adapt.packing import HEAD
 from ernie_jax.adapt.table import Row
 from ernie_jax.adapt.windows import Cutter, Window
@@ -68,7 +69,7 @@ class Classification(OnePass):
         return cutter.truncating([example.texts for example in examples])
 
     def chances(self, logits: np.ndarray) -> np.ndarray:
-        return softmax(logits)
+        return np.asarray(softmax(logits, -1))
 
     def loss(self, logits: Array, batch: Batch) -> Array:
         return cross_entropy(logits, batch.targets[HEAD].labels)

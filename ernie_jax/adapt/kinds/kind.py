@@ -3,8 +3,9 @@
 By default a task is learnt by a new head. Another method is a subclass that overrides what differs.
 """
 
+import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
@@ -137,7 +138,7 @@ class Kind(ABC):
         ) -> tuple[Array, Scalars]:
             summed = self.summed_loss(blueprint.bind(frozen | trained), batch, backend, key)
             mean = summed / jnp.maximum(1, totals[f"heads.{HEAD}"])
-            return mean, {"tokens": (batch.segments > 0).sum()}
+            return mean, {"tokens": batch.real.sum()}
 
         return Goal(count, loss)
 
@@ -181,6 +182,8 @@ def class_of(label: str, classes: Mapping[str, int], where: str) -> int:
     return classes[label]
 
 
-def softmax(logits: np.ndarray) -> np.ndarray:
-    weights = np.exp(logits - logits.max(-1, keepdims=True))
-    return weights / weights.sum(-1, keepdims=True)
+def by_example(
+    examples: Sequence[Example], windows: Sequence[Window], logits: Sequence[np.ndarray]
+) -> Iterator[tuple[Example, Iterator[tuple[Window, np.ndarray]]]]:
+    groups = itertools.groupby(zip(windows, logits, strict=True), lambda pair: pair[0].example)
+    return ((examples[number], group) for number, group in groups)

@@ -8,6 +8,7 @@ from typing import Self
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
+from scipy.special import expit
 
 from ernie_jax.adapt import metrics
 from ernie_jax.adapt.kinds import cells
@@ -117,7 +118,7 @@ class Ranking(_Scoring):
     def decode(
         self, examples: Sequence[Example], windows: Sequence[Window], logits: Sequence[np.ndarray]
     ) -> list[Prediction]:
-        chances = np.exp(-np.logaddexp(0, -np.asarray(logits, float)[:, 0]))
+        chances = expit(np.asarray(logits, float)[:, 0])
         return [{"score": score} for score in chances.tolist()]
 
     def score(

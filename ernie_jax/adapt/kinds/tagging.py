@@ -13,17 +13,16 @@ from jaxtyping import Array
 from ernie_jax.adapt import metrics
 from ernie_jax.adapt.kinds import cells
 from ernie_jax.adapt.kinds.classification import in_order
-from ernie_jax.adapt.kinds.kind import Example, OnePass, Prediction, class_of
+from ernie_jax.adapt.kinds.kind import Example, OnePass, Prediction, by_example, class_of
 from ernie_jax.adapt.packing import HEAD
 from ernie_jax.adapt.table import Row
-from ernie_jax.adapt.windows import Cutter, Window
+from ernie_jax.adapt.windows import WORD, Cutter, Window
 from ernie_jax.corpus.documents import HAN
 from ernie_jax.data.schema import UNSCORED, Batch
 from ernie_jax.errors import UserError
 from ernie_jax.model.losses import cross_entropy
 
 _UNSPACED = re.compile(f"[{HAN}\u3001-\u303f\uff01-\uff5e]")
-_WORD = re.compile(f"[^\\W{HAN}]+|\\S")
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ class Tagging(OnePass):
         (given,) = map(cells.structure, row.texts)
         if not labelled and not isinstance(given, list):
             text = cells.text(row.texts[0], row.where)
-            return Example(row.where, (text,), None, [word.span() for word in _WORD.finditer(text)])
+            return Example(row.where, (text,), None, [word.span() for word in WORD.finditer(text)])
         words = [cells.text(word, row.where) for word in _listed(given)]
         tags = None
         if labelled:
@@ -103,11 +102,10 @@ class Tagging(OnePass):
         self, examples: Sequence[Example], windows: Sequence[Window], logits: Sequence[np.ndarray]
     ) -> list[Prediction]:
         predictions, has_entities = [], self.metric == "f1"
-        pairs = zip(windows, logits, strict=True)
-        for number, group in itertools.groupby(pairs, lambda pair: pair[0].example):
+        for example, group in by_example(examples, windows, logits):
             parts = [(window.offsets, outputs[1:-1].argmax(1)) for window, outputs in group]
             offsets, best = map(np.concatenate, zip(*parts, strict=True))
-            (text,), spans = examples[number].texts, examples[number].source
+            (text,), spans = example.texts, example.source
             tags = self._tags(spans, offsets, best)
             entities = metrics.entities(tags) if has_entities else ()
             found = [(type, spans[a][0], spans[b - 1][1]) for type, a, b in entities]

@@ -10,7 +10,6 @@ from jaxtyping import Array
 from optax.losses import sigmoid_binary_cross_entropy
 from scipy.special import expit
 
-from ernie_jax.adapt.forward import noise_for
 from ernie_jax.adapt.kinds.classification import Classification
 from ernie_jax.adapt.kinds.kind import Example, Given
 from ernie_jax.adapt.packing import HEAD
@@ -21,6 +20,7 @@ from ernie_jax.corpus.vocabulary import Vocabulary
 from ernie_jax.data.schema import UNSCORED, Batch, Head
 from ernie_jax.model.backend import Backend
 from ernie_jax.model.config import EncoderConfig
+from ernie_jax.model.dropout import noise_for
 from ernie_jax.model.encoder import weight
 from ernie_jax.model.heads import Detector, Model
 from ernie_jax.model.parameters import Parameters

@@ -1,7 +1,6 @@
 """DPT for questions with several answers: the replaced-token head marks each token of them."""
 
 import itertools
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -13,18 +12,16 @@ from optax.losses import sigmoid_binary_cross_entropy
 from scipy.special import expit
 
 from ernie_jax.adapt import metrics
-from ernie_jax.adapt.forward import noise_for
 from ernie_jax.adapt.kinds.answering import Answer, Answering, in_users_text
-from ernie_jax.adapt.kinds.kind import Example, Given, Prediction
+from ernie_jax.adapt.kinds.kind import Example, Given, Prediction, by_example
 from ernie_jax.adapt.packing import HEAD
-from ernie_jax.adapt.windows import Cutter, Window
-from ernie_jax.corpus.documents import HAN, clean
+from ernie_jax.adapt.windows import WORD, Cutter, Window
+from ernie_jax.corpus.documents import clean
 from ernie_jax.data.schema import UNSCORED, Batch, Head
 from ernie_jax.model.backend import Backend
 from ernie_jax.model.config import EncoderConfig
+from ernie_jax.model.dropout import noise_for
 from ernie_jax.model.heads import Detector, Model
-
-_WORD = re.compile(f"[^\\W{HAN}]+|\\S")
 
 
 @dataclass(frozen=True)
@@ -73,20 +70,19 @@ class DptAnswering(Answering):
         self, examples: Sequence[Example], windows: Sequence[Window], logits: Sequence[np.ndarray]
     ) -> list[Prediction]:
         predictions = []
-        pairs = zip(windows, logits, strict=True)
-        for number, group in itertools.groupby(pairs, lambda pair: pair[0].example):
-            by_character = np.zeros(len(examples[number].texts[1]))
+        for example, group in by_example(examples, windows, logits):
+            by_character = np.zeros(len(example.texts[1]))
             for window, found in group:
                 chances = expit(found[window.first_length : -1, 0].astype(float))
                 for (start, end), chance in zip(window.offsets.tolist(), chances, strict=True):
                     by_character[start:end] = np.maximum(by_character[start:end], chance)
-            predictions.append({"answers": self._answers(examples[number], by_character)})
+            predictions.append({"answers": self._answers(example, by_character)})
         return predictions
 
     def _answers(self, example: Example, by_character: np.ndarray) -> list[Prediction]:
         """A word counts if any piece of it does, and neighbours merge."""
         words = [
-            (by_character[w.start() : w.end()].max(), w) for w in _WORD.finditer(example.texts[1])
+            (by_character[w.start() : w.end()].max(), w) for w in WORD.finditer(example.texts[1])
         ]
         runs = [
             list(run)

@@ -55,7 +55,7 @@ class MetaPrompted(Prompted):
                 step = jax.grad(mean_losses, 1)(frozen, start, support)
                 return mean_losses(frozen, prompts - self.inner_rate * step, query)
 
-            tokens = (episode[0].segments > 0).sum() + (episode[1].segments > 0).sum()
+            tokens = episode[0].real.sum() + episode[1].real.sum()
             return jax.vmap(after_a_step)(*episode).sum() / self.tasks, {"tokens": tokens}
 
         return Goal(lambda episode: {}, loss)

@@ -61,3 +61,10 @@ def cluster(
         return np.asarray(topics.fit_transform(counter.fit_transform(texts)).argmax(1))
     except ValueError as error:
         raise UserError(f"LDA cannot split this pool: {error}.") from None
+
+
+def in_tasks(examples: Sequence[Example], clusters: np.ndarray, least: int) -> list[Example]:
+    """A cluster too small to fill a step is left out."""
+    large = np.flatnonzero(np.bincount(clusters) >= least).tolist()
+    pairs = zip(examples, clusters.tolist(), strict=True)
+    return [example._replace(task=large.index(n)) for example, n in pairs if n in large]

@@ -119,9 +119,9 @@ class History:
 
 
 def read(folder: RunFolder, name: str) -> History:
+    """Takes no lock, and writes nothing."""
     if "tuning" in folder.manifest:
         raise UserError(f"{folder.path} was made by finetune; report draws pre-training runs.")
-    """Takes no lock, and writes nothing."""
     plan, history, timings = folder.stages, History(name, folder), array("d")
     for number, text in enumerate(_whole_lines(folder.metrics), 1):
         try:
