@@ -12,7 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from benchmarks.few_shot import SETS
 from benchmarks.harness import Result, throughput
-from benchmarks.methods import BEAMS, EXAMPLES, PROMPT, TASKS, WARMING, WRITTEN, Job, timed_twice
+from benchmarks.methods import BEAMS, EXAMPLES, PROMPT, TASKS, WARMING, WRITTEN, Job, timed
 from ernie_jax.hub.export import transformers_config
 from ernie_jax.model.config import EncoderConfig
 from ernie_jax.workflows.start import Start
@@ -159,4 +159,4 @@ def generate(name: str, job: Job, batch: int) -> Result:
             ids, real = _padded([one.ids for one in encoded], "left")
             network.generate(ids, attention_mask=real, **how).tolist()
 
-    return timed_twice(run, texts)
+    return timed(run, texts)

@@ -90,16 +90,18 @@ def generate(name: str, job: Job) -> Result:
         windows = downstream.cutter.truncating([[text] for text in texts])
         writer(weights, [window.tokens for window in windows], np.zeros(len(texts), np.uint32))
 
-    return timed_twice(run, texts) | {"batch": writer.most_rows}
+    return timed(run, texts) | {"batch": writer.most_rows}
 
 
-def timed_twice(run: Any, texts: Sequence[str]) -> Result:
+def timed(run: Any, texts: Sequence[str]) -> Result:
+    """The first run compiles, and the median of three more is the speed."""
     times = [time.perf_counter()]
-    for _ in range(2):
+    for _ in range(4):
         run()
         times.append(time.perf_counter())
-    first, second = np.diff(times).tolist()
-    return {"sources_per_second": len(texts) / second, "with_compiling": len(texts) / first}
+    first, *later = (len(texts) / np.diff(times)).tolist()
+    low, middle, high = sorted(later)
+    return {"sources_per_second": middle, "low": low, "high": high, "with_compiling": first}
 
 
 def peer(name: str, job: Job, batch: int | None) -> Result:

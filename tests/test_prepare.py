@@ -244,3 +244,11 @@ def test_a_tfds_data_set(documents, tmp_path, monkeypatch):
     assert sorted(stored) == sorted([squeeze(s) for s in d.sentences] for d in documents[:30])
     with pytest.raises(UserError, match="tfds build absent"):
         ernie_jax.prepare("tfds:absent", tmp_path / "none")
+
+
+def test_a_tilde_means_home_in_inputs_and_outputs(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    texts.write_json_lines(tmp_path / "a.jsonl", texts.english(8))
+    texts.prepare("~/a.jsonl", "~/corpus")
+    assert Corpus("~/corpus").folder == tmp_path / "corpus" and not (tmp_path / "~").exists()
