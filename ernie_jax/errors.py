@@ -41,9 +41,9 @@ def require(holds: bool, message: str) -> None:
         raise UserError(message)
 
 
-def require_among(name: str, value: str | None, choices: Collection[str]) -> None:
-    """None, for a flag that was not given, always passes."""
-    require(value in (None, *choices), f"{name} is one of {', '.join(choices)}; got {value!r}.")
+def require_among(name: str, value: object, choices: Collection[str | None]) -> None:
+    named = ", ".join(filter(None, choices))
+    require(value in choices, f"{name} is one of {named}; got {value!r}.")
 
 
 def require_at_least(least: int, values: Mapping[str, int | None]) -> None:

@@ -182,3 +182,14 @@ def test_a_reply_from_python_and_interactively(trained, tmp_path):
     command += ["--words", word, "--method", "retrieval"]
     said = subprocess.check_output(command, input=f"{ASK}\n{ASK}\n", text=True).splitlines()
     assert len(said) == 3 and said[0] == THANK and word in " ".join(said)
+
+
+def test_evaluate_takes_several_counts_and_replies_refuse_what_they_would_ignore(trained):
+    folder, _, test = trained
+    flags = "--words", "1,2", "--method", "words-first", "--json"
+    rows = json.loads(texts.run("dialogue", "evaluate", folder, test, *flags).stdout)
+    assert [row["words"] for row in rows] == [1, 2]
+    with pytest.raises(UserError, match="Decoding's settings do not apply"):
+        ernie_jax.Speaker(folder, gin_bindings={"Decoding.top_p": 0.1})
+    with pytest.raises(UserError, match="--method is one of"):
+        ernie_jax.Speaker(folder).reply(method=None)

@@ -235,7 +235,7 @@ def test_the_commands_on_one_device_give_the_losses_of_eight(reference, classifi
     result = texts.run("predict", out, tmp_path / "a.txt")
     printed = [json.loads(line)["label"] for line in result.stdout.splitlines()]
     assert printed[:-1] == [p["label"] for p in ernie_jax.predict(tuned, dev)]
-    assert "1 row(s) were truncated to 48" in result.stderr
+    assert "1 row(s) were truncated to fit SEQ_LEN = 48" in result.stderr
 
 
 @pytest.mark.parametrize("pooling", ["mean", "cls"])

@@ -52,12 +52,12 @@ class Decoding:
 
     def __post_init__(self) -> None:
         require(1 <= self.width <= _MOST_BEAMS, f"Decoding.beams is from 1 to {_MOST_BEAMS}.")
-        require(
-            self.groups > 0 and not self.width % self.groups,
-            "Decoding.groups must divide the beams.",
-        )
         require(self.top_p is None or 0 < self.top_p <= 1, "Decoding.top_p is above 0, at most 1.")
         require(self.top_p is None or self.groups == 1, "Decoding.groups is not for sampling.")
+        require(
+            self.groups > 0 and not self.width % self.groups,
+            f"Decoding.groups must divide the {self.width} beam(s); got {self.groups}.",
+        )
         require(
             self.no_repeat >= 0 and self.diversity >= 0,
             "Decoding's no_repeat and diversity cannot be negative.",

@@ -38,7 +38,7 @@ class Labelled:
         encoding: str,
     ) -> "Labelled":
         """What is not given is inferred from the training file."""
-        require_among("--kind", kind, kinds.KINDS)
+        require_among("--kind", kind, (None, *kinds.KINDS))
         asked = kinds.KINDS.get(kind or "")
         layout = asked.layout if asked else None
         table = Table(train, encoding, layout, [*texts, *filter(None, [label])])

@@ -18,6 +18,10 @@ Folder = Annotated[str, Argument(help="A folder made by dialogue train.")]
 _METHODS = "guided|retrieval|plain|words-first"
 
 
+def _listed(text: str) -> list[str]:
+    return list(filter(None, map(str.strip, text.replace("，", ",").split(","))))
+
+
 @app.command()
 def train(
     model: Model,
@@ -64,7 +68,7 @@ def reply(
     require(not (history and turn), "Give --history or --turn, not both.")
     speaker = ernie_jax.Speaker(folder, gin_files=gin_file or (), gin_bindings=gin or ())
     turns: list[Any] = speaker.read_history(history, encoding) if history else list(turn or ())
-    wanted = [word for word in words.replace("，", ",").split(",") if word.strip()]
+    wanted = _listed(words)
     while True:
         print(text := speaker.reply(turns, wanted, method), flush=True)
         if interactive and sys.stdin.isatty():
@@ -79,7 +83,8 @@ def evaluate(
     folder: Folder,
     test: Annotated[str, Argument(help="Logs that it was not trained on.")],
     words: Annotated[
-        list[int] | None, Option(help="How many control words; by default 1, 3, 5, 7 and 9.")
+        list[str] | None,
+        Option(metavar="N,...", help="How many control words; by default 1,3,5,7,9."),
     ] = None,
     method: Annotated[list[str] | None, Option(metavar=_METHODS, help="By default all.")] = None,
     limit: Annotated[int | None, Option(help="The most dialogues to use.")] = None,
@@ -90,10 +95,12 @@ def evaluate(
     gin: Bindings = None,
 ) -> None:
     """Score each method: whether the words get said, and whether at the right moments."""
+    counts = _listed(",".join(words or ()))
+    require(all(map(str.isdecimal, counts)), f"--words takes counts, as in 1,3; got {counts}.")
     ernie_jax.evaluate_dialogue(
         folder,
         test,
-        counts=words,
+        counts=list(map(int, counts)),
         methods=method,
         limit=limit,
         samples=samples,

@@ -44,7 +44,7 @@ class Options:
     many_files: bool = False
 
     def __post_init__(self) -> None:
-        require_among("--documents", self.layout, LAYOUTS)
+        require_among("--documents", self.layout, (None, *LAYOUTS))
         text.require_encoding(self.encoding)
 
     @property

@@ -85,7 +85,7 @@ class Layout:
             "Layout.data is a number, -1 or 'slices'.",
         )
         require_at_least(1, {"Layout.microbatches": self.microbatches})
-        require_among("Layout.dtype", self.dtype, ("float32", "bfloat16"))
+        require_among("Layout.dtype", self.dtype, (None, "float32", "bfloat16"))
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -184,6 +185,10 @@ def _voices(folder: str | Path, files: settings.GinFiles, bindings: settings.Bin
     kind = restore(start.model.tuning)
     assert isinstance(kind, Generation)
     downstream = Downstream(start, files, bindings, kind.bindings())
+    require(
+        asdict(downstream.methods.decoding) == kind.decoding,
+        "Decoding's settings do not apply to replies; Control's do.",
+    )
     engine, weights = downstream.load([kind.head], kind.model)
     return Voices(kind, engine, weights, downstream.cutter, downstream.methods.control)
 

@@ -24,7 +24,7 @@ def export(
     The default is ELECTRA for a model that detects replaced tokens and has no masked-LM head,
     else the kind of model that the run started from, else ERNIE.
     """
-    require_among("--format", format, hub.FORMATS)
+    require_among("--format", format, (None, *hub.FORMATS))
     out = files.path_of(out)
     folders.require_empty(out)
     model, step = load_trained(folder := RunFolder(files.path_of(run)), step)

@@ -47,7 +47,7 @@ def finetune(
 
     `model` is a run, a model's folder or a Hugging Face name. Returns that epoch's dev metrics.
     """
-    require_among("--method", method, methods.METHODS)
+    require_among("--method", method, (None, *methods.METHODS))
     require_at_least(1, {"--shots": shots, "--epochs": epochs})
     folder = tuning_folder(out)
     kind = kind or ("generation" if method in ("mle", "cont") else None)

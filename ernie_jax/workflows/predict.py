@@ -64,4 +64,5 @@ def predict_in_parts(
             for row, prediction in zip(rows, predictions, strict=True)
         ]
     if truncated:
-        terminal.note(f"{truncated:,} row(s) were truncated to {downstream.run.seq_len} tokens.")
+        length = downstream.run.seq_len
+        terminal.note(f"{truncated:,} row(s) were truncated to fit SEQ_LEN = {length}.")

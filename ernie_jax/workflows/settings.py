@@ -112,6 +112,7 @@ def _parse(parse: Callable[[str], Any], what: str, where: str) -> None:
         parse(what)
     except Exception as error:  # Gin passes on whatever its tokenizer or an import raises.
         reason = str(error).splitlines()[0].rstrip(".")
+        reason = re.sub(r"malformed node or string.*", "not a Python literal", reason)
         if place := _in_users_module(error):
             raise UserError(f"{place}: {type(error).__name__}: {reason}.") from None
         line = getattr(error, "lineno", None) or "".join(

@@ -143,4 +143,4 @@ def _counts(windows: Sequence[Window], length: int) -> str:
     examples = windows[-1].example + 1
     truncated = count_truncated(windows)
     spread = f" in {len(windows):,} windows" * (len(windows) > examples)
-    return f"{examples:,} examples{spread}, {truncated:,} truncated to {length} tokens"
+    return f"{examples:,} examples{spread}, {truncated:,} truncated to fit SEQ_LEN = {length}"

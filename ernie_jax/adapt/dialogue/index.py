@@ -41,7 +41,8 @@ class Index:
     @classmethod
     def read(cls, folder: Path) -> Self:
         advice = files.nearest_to(folder) if not folder.exists() else ""
-        require(files.is_file(folder / INDEX), f"dialogue train has not finished {folder}.{advice}")
+        absent = f"{folder} was not made by dialogue train, or that has not finished.{advice}"
+        require(files.is_file(folder / INDEX), absent)
         arrays, (dialogues, *names) = tensor_files.read(folder / INDEX, "dialogue", VERSION)
         return cls(arrays["dialogue"], [tuple(map(Turn._make, one)) for one in dialogues], *names)
 
