@@ -26,7 +26,9 @@ _ARMS: dict[str, tuple[str, dict[str, Any], dict[str, float]]] = {
     "cont": ("cont", {}, {"CoNT without re-ranking": 0, "CoNT": 0.5}),
     "naive": ("cont", {"Contrast.naive": True}, {"naive contrastive": 0}),
     "mle": ("mle", {}, {"MLE": 0}),
+    "long": ("mle", {}, {"MLE for as long as CoNT": 0}),
 }
+_CONT_COST = 10  # In MLE's steps.
 _STRENGTHS = (5, 10, 15)
 
 
@@ -60,7 +62,8 @@ class Lab:
     def arm(self, name: str, seed: int) -> dict[str, dict[str, float]]:
         """Every arm goes on from the same weights, with the same batches."""
         method, settings, rows = _ARMS[name]
-        settings = settings | {"TRAIN_STEPS": self.steps, "LEARNING_RATE": self.rate / 4}
+        updates = self.steps * (_CONT_COST if name == "long" else 1)
+        settings = settings | {"TRAIN_STEPS": updates, "LEARNING_RATE": self.rate / 4}
         settings |= {"SEED": 100 + seed, "Contrast.warm_up": 0}
 
         def run() -> dict[str, dict[str, float]]:
