@@ -18,7 +18,7 @@ import numpy as np
 
 import ernie_jax
 from benchmarks.few_shot import SETS
-from benchmarks.harness import Report, Result, apart, throughput
+from benchmarks.harness import Report, Result, apart, spread, throughput
 from ernie_jax.adapt.labelled import Labelled
 
 PROMPT, TASKS, EXAMPLES, BEAMS, WRITTEN = 20, 5, 4, 4, 32
@@ -94,14 +94,13 @@ def generate(name: str, job: Job) -> Result:
 
 
 def timed(run: Any, texts: Sequence[str]) -> Result:
-    """The first run compiles, and the median of three more is the speed."""
+    """Sources a second: in a first run, which compiles, and in three more."""
     times = [time.perf_counter()]
     for _ in range(4):
         run()
         times.append(time.perf_counter())
     first, *later = (len(texts) / np.diff(times)).tolist()
-    low, middle, high = sorted(later)
-    return {"sources_per_second": middle, "low": low, "high": high, "with_compiling": first}
+    return spread(later) | {"with_compiling": first}
 
 
 def peer(name: str, job: Job, batch: int | None) -> Result:

@@ -126,8 +126,8 @@ class RunFolder:
 
     def begin(self, definition: Mapping[str, Any], vocabulary: Vocabulary, config: str) -> None:
         """Starts a run here, or checks that the one here is the same run."""
-        self.require_room()
         if not self.has_begun:
+            folders.require_empty(self.path)
             files.write_json(self.path / MANIFEST, {"version": VERSION, **definition})
         if changes := differences(self.manifest, {"version": VERSION, **definition}):
             raise UserError(

@@ -59,8 +59,8 @@ class Guiding:
     def boosts(self, rows: Places, pointers: Pointers) -> Logits:
         places = self._guides.windows[rows, pointers]
         weights = (places >= 0) * 0.5 ** jnp.arange(places.shape[-1])
-        by_place = weights[..., None] * (places[..., None] == jnp.arange(self._likeness.shape[1]))
-        boosts: Logits = self._strength * by_place.sum(2) @ self._likeness[rows[:, 0]]
+        likeness = self._likeness[rows[..., None], places]
+        boosts: Logits = self._strength * jnp.einsum("rbw,rbwp->rbp", weights, likeness)
         return boosts
 
     def moved(self, rows: Places, pointers: Pointers, tokens: Array) -> Pointers:
