@@ -1,5 +1,6 @@
 """The corpus holds the ids that the exported tokenizer gives."""
 
+import json
 import random
 
 import numpy as np
@@ -9,7 +10,11 @@ from transformers import AutoTokenizer
 
 import ernie_jax
 from ernie_jax import UserError
+from ernie_jax.corpus.borrowing import borrow_vocabulary
 from ernie_jax.corpus.documents import clean
+from ernie_jax.corpus.shard import WORD_START
+from ernie_jax.corpus.vocabulary import Vocabulary
+from ernie_jax.model_files import ModelFiles
 from tests import texts
 
 ODD = [
@@ -19,19 +24,34 @@ ODD = [
 ]
 
 
-def odd_documents():
+SPACES = ["", " ", " ", " ", "  ", "\n", "\n\n", " \n \n\t", " " * 30]
+
+
+def odd_documents(choices=ODD, spaces=("", " ", " ")):
     rng = random.Random(0)
-    words = lambda: (rng.choice(ODD) + rng.choice(["", " ", " "]) for _ in range(40))  # noqa: E731
+    words = lambda: (rng.choice(choices) + rng.choice(spaces) for _ in range(40))  # noqa: E731
     return [clean(f"Start {''.join(words())} end") for _ in range(60)]
 
 
-def assert_same_ids(corpus, documents):
-    theirs = AutoTokenizer.from_pretrained(corpus.folder, split_special_tokens=True)
+def fetched(name, **options):
+    try:
+        return AutoTokenizer.from_pretrained(name, **options)
+    except OSError:
+        pytest.skip(f"{name} cannot be fetched")
+
+
+def stored_ids(corpus):
     ours = []
     for info in corpus.shards["train"] + corpus.shards["validation"]:
         shard = info.open()
         bounds = shard.sentences[shard.documents]
         ours += [ids.tolist() for ids in np.split(shard.tokens[: bounds[-1]], bounds[1:-1])]
+    return ours
+
+
+def assert_same_ids(corpus, documents):
+    theirs = AutoTokenizer.from_pretrained(corpus.folder, split_special_tokens=True)
+    ours = stored_ids(corpus)
     assert sorted(ours) == sorted(theirs(documents, add_special_tokens=False).input_ids)
     special = set(theirs.all_special_ids) - {theirs.unk_token_id}
     assert not special & {id for ids in ours for id in ids}
@@ -57,16 +77,50 @@ def test_common_words_are_single_pieces(corpus):
 
 @pytest.mark.parametrize("name", ["google-bert/bert-base-uncased", "FacebookAI/roberta-base"])
 def test_a_hugging_face_tokenizer(tmp_path, name):
-    try:
-        original = AutoTokenizer.from_pretrained(
-            name, split_special_tokens=True, add_prefix_space=True
-        )
-    except OSError:
-        pytest.skip(f"{name} cannot be fetched")
+    original = fetched(name, split_special_tokens=True, add_prefix_space=True)
     text = [" ".join(document.split()) for document in odd_documents()]
     source = texts.write_json_lines(tmp_path / "a.jsonl", text)
     _, ours = assert_same_ids(ernie_jax.prepare(source, tmp_path / "out", tokenizer=name), text)
     assert sorted(ours) == sorted(original(text, add_special_tokens=False).input_ids)
+
+
+def test_modernbert_keeps_its_own_ids(tmp_path):
+    name = "answerdotai/ModernBERT-base"
+    original = fetched(name)
+    added = ["|||EMAIL_ADDRESS|||", "<|endoftext|>", "[unused3]"]
+    text = odd_documents([word for word in ODD if "[" not in word] + added, SPACES)
+    source = texts.write_json_lines(tmp_path / "a.jsonl", text)
+    corpus = ernie_jax.prepare(source, tmp_path / "out", tokenizer=name)
+    expected = original(text, add_special_tokens=False).input_ids
+    assert sorted(stored_ids(corpus)) == sorted(expected)
+    assert list(map(corpus.vocabulary.encode, text)) == expected
+    assert original.mask_token_id not in corpus.vocabulary.encode("a [MASK]")
+
+    corpus.vocabulary.save(tmp_path / "saved", token_types=False)
+    saved, pairs = AutoTokenizer.from_pretrained(tmp_path / "saved"), (text, ["A [MASK]."] * 60)
+    assert dict(saved(*pairs)) == dict(original(*pairs))
+    assert borrow_vocabulary(ModelFiles(tmp_path / "saved")).encodes_as(corpus.vocabulary)
+
+
+def test_a_space_goes_with_the_next_word_and_a_line_end_with_the_last(tmp_path):
+    name = "answerdotai/ModernBERT-base"
+    original = fetched(name)
+    source = texts.write_json_lines(tmp_path / "a.jsonl", ["We left. It rained.\n\nThe end"])
+    shard = ernie_jax.prepare(source, tmp_path / "out", tokenizer=name).shards["train"][0].open()
+    sentences = np.split(shard.tokens[: shard.sentences[-1]], shard.sentences[1:-1])
+    assert list(map(original.decode, sentences)) == ["We left.", " It rained.\n\n", "The end"]
+    assert np.count_nonzero(shard.flags[: shard.sentences[-1]] & WORD_START) == 8
+
+
+def test_roberta_goes_with_the_corpora_that_were_stored_for_it():
+    name = "FacebookAI/roberta-base"
+    stored = json.loads(fetched(name).backend_tokenizer.to_str())
+    steps = [
+        {"type": "Metaspace", "replacement": " ", "prepend_scheme": "first", "split": False},
+        {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True},
+    ]
+    stored["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": steps}
+    assert borrow_vocabulary(ModelFiles(name)).encodes_as(Vocabulary(json.dumps(stored)))
 
 
 def test_a_vocabulary_past_sixteen_bits(tmp_path):

@@ -114,9 +114,12 @@ class _Encoded:
         fitted: Fitted,
         given: Sequence[Sequence[int]] = (),
     ) -> None:
-        text, starts = join(segments)
+        encoder = encoder_for(fitted.vocabulary)
+        text, starts = join(list(map(encoder.spaced, segments)))
         self.words, entities = fitted.entities.find(text, starts, documents, given)
-        ids, places = encoder_for(fitted.vocabulary).encode(text)
+        ids, places = encoder.encode(
+            text, np.append(starts[documents], starts[documents[-1] + 1 :])
+        )
         self.tokens = ids.astype(np.uint16 if len(fitted.vocabulary.pieces) <= 1 << 16 else "u4")
         self.bounds = np.searchsorted(places, starts)
         self.documents = documents

@@ -1,7 +1,8 @@
 """Tokenizing a long text with the very tokenizer that we export, but each chunk only once.
 
-A chunk is a stretch that the tokenizer treats alone: the text between spaces, cut further at
-characters that it always isolates. Most chunks of a text are repeats.
+A chunk is a stretch that the tokenizer treats alone: a word with the white space before it, cut
+further at characters that it always isolates. Most chunks of a text are repeats. If a token can
+span words, as an added "heart failure" does, a chunk is a whole document.
 """
 
 import itertools
@@ -15,14 +16,17 @@ from ernie_jax.corpus import ragged
 from ernie_jax.corpus.hashing import Indices, Keys, factorize, kernel, mix
 from ernie_jax.corpus.vocabulary import Vocabulary
 from ernie_jax.corpus.words import Text
-from ernie_jax.errors import UserError
 
 _SPACE, _JOINS, _ALONE = range(3)
 _MOST_CACHED = 400_000
 _LONGEST_CACHED = 24
 _CHUNKS_A_CALL = 256
+_WHITE = np.array([chr(code).isspace() for code in range(0x3002)])  # The last is U+3000.
 _PIECE_BYTES = 8  # An id and an offset into the chunk.
-_PROBE = "It is one of the tests, isn't it? In 1999 (New York) 北京是首都。他说：“好。” The end."
+_PROBE = (
+    "It is one of the tests, isn't it?  In 1999 (New York)\n北京是首都。他说：“好。” "
+    "The end.\n\n\tAnd \n   more"
+)
 
 
 class PieceEncoder:
@@ -30,16 +34,33 @@ class PieceEncoder:
         self._vocabulary = vocabulary
         self._cache: dict[str, bytes] = {}
         self._roles: dict[str, int] = {}
-        # Some vocabularies let text spell a special piece; it must not pass for one.
-        self._as_text = np.full(len(vocabulary.pieces), vocabulary.special["unk"], np.int32)
-        self._as_text[vocabulary.ordinary] = vocabulary.ordinary
-        if self.encode(Text(_PROBE))[0].tolist() != vocabulary.encode(_PROBE):
-            raise UserError("This tokenizer has pieces that span spaces, which is not supported.")
+        # Some vocabularies let text spell a control piece; it must not pass for one.
+        self._as_text = np.arange(len(vocabulary.pieces), dtype=np.int32)
+        self._as_text[list(vocabulary.special.values())] = vocabulary.special["unk"]
+        self._by_word = not any(
+            token.rstrip or (token.content.strip() and any(map(str.isspace, token.content)))
+            for token in vocabulary.added
+        )
+        probe = self.spaced(_PROBE)
+        ids, _ = self.encode(Text(probe + "\n"), np.array([0, len(probe) + 1]))
+        if ids.tolist() != vocabulary.encode(probe):
+            self._by_word = False
+            self._roles.clear()
 
-    def encode(self, text: Text) -> tuple[NDArray[np.int32], Indices]:
-        """The text's ids, and the character at which each starts."""
+    def spaced(self, sentence: str) -> str:
+        """The sentence with the white space that a corpus keeps of it."""
+        if not self._vocabulary.single_spaced:
+            return sentence
+        return " ".join(sentence.split()) + " " * sentence[-1:].isspace()
+
+    def encode(self, text: Text, documents: Indices) -> tuple[NDArray[np.int32], Indices]:
+        """The text's ids, and the character at which each starts.
+
+        `documents` holds each one's first character, then the end of the last. Each ends in one
+        white-space character that only sets it off from the next.
+        """
         roles = text.table([self._role(character) for character in text.characters], np.uint8)
-        starts, ends, keys = _find_chunks(text.codes, roles)
+        starts, ends, keys = _find_chunks(text.codes, roles, documents)
         numbers, firsts = factorize(keys)
         bounds = zip(starts[firsts].tolist(), ends[firsts].tolist(), strict=True)
         encoded = self._look_up([text.string[start:end] for start, end in bounds])
@@ -50,11 +71,14 @@ class PieceEncoder:
 
     def _role(self, character: str) -> int:
         if character not in self._roles:
-            if character.isspace():
-                self._roles[character] = _SPACE
-            else:
+            role = _JOINS
+            if self._by_word and character.isspace():
+                role = _SPACE
+            # An added token may hold any character, as "covid-19" does.
+            elif self._by_word and not self._vocabulary.added:
                 alone = self._split(f" a{character}a") == self._split(f" a {character} a")
-                self._roles[character] = _ALONE if alone else _JOINS
+                role = _ALONE if alone else _JOINS
+            self._roles[character] = role
         return self._roles[character]
 
     def _split(self, text: str) -> list[str]:
@@ -81,13 +105,16 @@ class PieceEncoder:
 
     def _tokenize(self, chunks: Sequence[str]) -> list[bytes]:
         """Many chunks in one call, which costs far less than a call for each."""
-        result = self._vocabulary.tokenizer.encode(" " + " ".join(chunks), add_special_tokens=False)
-        spaces = ragged.offsets_of([len(chunk) + 1 for chunk in chunks])
-        places = np.array([start for start, _ in result.offsets], np.int64)
-        owners = np.searchsorted(spaces, places, "right") - 1
-        within = np.maximum(places - spaces[owners] - 1, 0)
+        result = self._vocabulary.tokenizer.encode(
+            chunks, is_pretokenized=True, add_special_tokens=False
+        )
+        owners = np.array(result.word_ids, np.int64)
+        origins = ragged.offsets_of(list(map(len, chunks)))[owners]
+        spans = np.fromiter(itertools.chain.from_iterable(result.offsets), np.int64).reshape(-1, 2)
+        codes = np.frombuffer("".join(chunks).encode("utf-32-le"), np.uint32)
+        within = _places(codes, spans + origins[:, None]) - origins
         packed = np.stack([np.array(result.ids, np.int64), within], 1).astype(np.int32).tobytes()
-        bounds = (_PIECE_BYTES * np.searchsorted(owners, np.arange(len(spaces)))).tolist()
+        bounds = (_PIECE_BYTES * np.searchsorted(owners, np.arange(len(chunks) + 1))).tolist()
         return [packed[start:end] for start, end in itertools.pairwise(bounds)]
 
 
@@ -97,24 +124,32 @@ def encoder_for(vocabulary: Vocabulary) -> PieceEncoder:
     return PieceEncoder(vocabulary)
 
 
+def _places(codes: NDArray[np.uint32], spans: Indices) -> Indices:
+    """Where pieces start. The space that opens a word goes with it; a line end does not."""
+    ink = np.append(np.flatnonzero(~_WHITE.take(codes, mode="clip")), len(codes))
+    starts, ends = spans.T
+    word = ink[np.searchsorted(ink, starts)]
+    opens = (word == starts + 1) & (codes.take(starts, mode="clip") == ord(" "))
+    return np.where(opens | (word < ends), word, starts)
+
+
 @kernel
 def _find_chunks(
-    codes: NDArray[np.uint32], roles: NDArray[np.uint8]
+    codes: NDArray[np.uint32], roles: NDArray[np.uint8], documents: Indices
 ) -> tuple[Indices, Indices, Keys]:
     size = len(codes)
     starts, ends = np.empty(size, np.int64), np.empty(size, np.int64)
     keys = np.empty(size, np.uint64)
-    count = i = 0
-    while i < size:
-        role, start, key = roles[codes[i]], i, np.uint64(codes[i])
-        i += 1
-        if role == _SPACE:
-            continue
-        while role == _JOINS and i < size and roles[codes[i]] == _JOINS:
-            key = mix(key, np.uint64(codes[i]))
-            i += 1
-        starts[count], ends[count], keys[count] = start, i, mix(key, np.uint64(0))
-        count += 1
+    count = 0
+    for document in range(len(documents) - 1):
+        i, end = documents[document], documents[document + 1] - 1
+        while i < end:
+            start, key, role = i, np.uint64(0), _SPACE
+            while i < end and (role == _SPACE or role == _JOINS == roles[codes[i]]):
+                role, key = roles[codes[i]], mix(key, np.uint64(codes[i]))
+                i += 1
+            starts[count], ends[count], keys[count] = start, i, key
+            count += 1
     return starts[:count], ends[:count], keys[:count]
 
 

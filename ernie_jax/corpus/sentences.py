@@ -5,25 +5,26 @@ from collections.abc import Iterator, Sequence
 
 import sentencex
 
-_BLANK_LINE = re.compile(r"\n\s*\n")
+_BLANK_LINE = re.compile(r"\n(\s*\n)")
 # The lengths of hard-wrapped lines, in bytes so that Chinese characters count as wide.
 _WRAPPED = range(35, 161)
 _SENTENCE_END = re.compile(r"[.!?…。！？।؟]\W*$")
 
 
 def split_sentences(text: str, by_line: bool = False) -> list[str]:
-    """Sentences with the white space after them, so that joining them gives the text's words."""
+    """Sentences with the white space after them, which join to the text and a line end."""
     if by_line:
         return [line + "\n" for line in text.split("\n")]
-    sentences = []
-    for block in _BLANK_LINE.split(text):
-        for paragraph in _paragraphs(block.split("\n")):
-            # The English rules also end sentences at Chinese stops, so mixed text needs no switch.
-            for sentence in sentencex.segment("en", paragraph):
-                if not sentence.isspace():
-                    sentences.append(sentence)
-                elif sentences:
-                    sentences[-1] += sentence
+    sentences: list[str] = []
+    parts = _BLANK_LINE.split(text)
+    for block, gap in zip(parts[::2], [*parts[1::2], ""], strict=True):
+        paragraphs = _paragraphs(block.split("\n"))
+        # The English rules also end sentences at Chinese stops, so mixed text needs no switch.
+        for sentence in [*(s for p in paragraphs for s in sentencex.segment("en", p)), gap]:
+            if sentence.strip():
+                sentences.append(sentence)
+            elif sentences:
+                sentences[-1] += sentence
     return sentences
 
 

@@ -21,6 +21,7 @@ SPECIALS = {
     "mask": ("[MASK]", "<mask>"),
 }
 FILE, CONFIG = "tokenizer.json", "tokenizer_config.json"
+_PREFIXED = ["Metaspace", "ByteLevel"]
 
 
 @dataclass(frozen=True)
@@ -35,11 +36,13 @@ class Vocabulary:
     def of(cls, tokenizer: Tokenizer, name: str) -> "Vocabulary":
         """Sets a tokenizer up to lay text out as our examples are."""
         specials = {role: _special(tokenizer, role, name) for role in SPECIALS}
-        tokenizer.add_special_tokens(list(specials.values()))
+        known = {t.content for t in tokenizer.get_added_tokens_decoder().values() if t.special}
+        tokenizer.add_special_tokens([piece for piece in specials.values() if piece not in known])
         tokenizer.no_truncation()
         tokenizer.no_padding()
-        if isinstance(tokenizer.pre_tokenizer, pre_tokenizers.ByteLevel):
-            # Otherwise a text's first word has other pieces than the same word later on.
+        byte_level = isinstance(tokenizer.pre_tokenizer, pre_tokenizers.ByteLevel)
+        if byte_level and specials["cls"] == "<s>":
+            # RoBERTa's kind gets a prefix space, which its stored corpora and runs depend on.
             # ByteLevel's own option would also put a space after each mask.
             tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
                 [
@@ -62,11 +65,12 @@ class Vocabulary:
         """The vocabulary of a corpus or a run."""
         return cls(files.read_bytes(folder / FILE).decode())
 
-    def save(self, folder: Path, longest: int | None = None) -> None:
+    def save(self, folder: Path, longest: int | None = None, *, token_types: bool = True) -> None:
+        """`token_types` says whether the model takes `token_type_ids`."""
         files.write_text(folder / FILE, self.definition)
         config: dict[str, Any] = {
             "tokenizer_class": "PreTrainedTokenizerFast",
-            "model_input_names": ["input_ids", "token_type_ids", "attention_mask"],
+            "model_input_names": ["input_ids", *["token_type_ids"] * token_types, "attention_mask"],
             **{f"{role}_token": self.pieces[id] for role, id in self.special.items()},
         }
         if longest:
@@ -75,9 +79,29 @@ class Vocabulary:
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        tokenizer = Tokenizer.from_str(self.definition)
-        tokenizer.encode_special_tokens = True  # A "[MASK]" in the text is text.
+        """A "[MASK]" in the text is text, but a user's own special token is that token."""
+        tokenizer, whole = Tokenizer.from_str(self.definition), json.loads(self.definition)
+        control = {_special(tokenizer, role, "") for role in SPECIALS}
+        if own := [
+            t for t in whole["added_tokens"] if t["special"] and t["content"] not in control
+        ]:
+            for token in own:
+                token["special"] = False
+            tokenizer = Tokenizer.from_str(json.dumps(whole))
+        tokenizer.encode_special_tokens = True
         return tokenizer
+
+    @cached_property
+    def added(self) -> list[AddedToken]:
+        """The tokens that are matched in a text before it is split into words."""
+        by_id = self.tokenizer.get_added_tokens_decoder()
+        return [token for _, token in sorted(by_id.items()) if not token.special]
+
+    @cached_property
+    def single_spaced(self) -> bool:
+        """Whether a corpus gives it one space between words, so that all sentences open alike."""
+        steps = json.loads(self.definition)["pre_tokenizer"] or {}
+        return [step["type"] for step in steps.get("pretokenizers", ())] == _PREFIXED
 
     @cached_property
     def pieces(self) -> list[str]:
@@ -108,7 +132,8 @@ class Vocabulary:
         """As today's library writes them, whichever release or files they came from."""
         whole = json.loads(self.tokenizer.to_str())
         model = {key: value for key, value in whole["model"].items() if value}
-        return self.pieces, whole["normalizer"], whole["pre_tokenizer"], model
+        added = [token for token in whole["added_tokens"] if not token["special"]]
+        return self.pieces, whole["normalizer"], whole["pre_tokenizer"], model, added
 
     def encode(self, text: str) -> list[int]:
         ids: list[int] = self.tokenizer.encode(text, add_special_tokens=False).ids
@@ -116,7 +141,7 @@ class Vocabulary:
 
 
 def _special(tokenizer: Tokenizer, role: str, name: str) -> str:
-    for piece in SPECIALS[role]:
-        if tokenizer.token_to_id(piece) is not None:
-            return piece
+    # With both spellings, the later one is a token that a user added.
+    if found := [piece for piece in SPECIALS[role] if tokenizer.token_to_id(piece) is not None]:
+        return min(found, key=tokenizer.token_to_id)
     raise UserError(f"The tokenizer {name} has no {SPECIALS[role][0]} piece; use an encoder's.")
