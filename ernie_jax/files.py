@@ -136,10 +136,10 @@ def read_manifest(path: Path, kind: str, version: int) -> dict[str, Any]:
             raise UserError(f"{path.parent} does not exist.{nearest_to(path.parent)}") from None
         message = f"{path.parent} is not a {kind}, or not a whole one: no {path.name}."
         raise UserError(message) from None
-    if manifest.get("version") != version:
+    if manifest.get("version") not in range(1, version + 1):
         raise UserError(
             f"{path.parent} is a {kind} of format version {manifest.get('version')}; "
-            f"this ernie_jax reads version {version}. Upgrade ernie_jax."
+            f"this ernie_jax reads up to version {version}. Upgrade ernie_jax."
         )
     return manifest
 

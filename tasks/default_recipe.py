@@ -19,6 +19,9 @@ SHARES = {
     "ir_relevance": 0.03,
 }
 _USERS_SHARE = 0.1  # For each of a user's own, which come last.
+# The tasks arrive within about this share of the run, so that the last of them still gets most of
+# its steps at the peak learning rate.
+ARRIVAL_SHARE = 0.2
 
 
 def default_tasks(

@@ -102,6 +102,9 @@ def pretrain(
     out: Annotated[str, Option(help="The run folder to make or resume.")],
     init: Init = None,
     add_tasks: AddTasks = None,
+    minutes: Annotated[
+        float | None, Option(help="Choose the size and the steps to take this long.")
+    ] = None,
     gin_file: GinFiles = None,
     gin: Bindings = None,
     coordinator: Annotated[
@@ -128,6 +131,7 @@ def pretrain(
         out,
         init=init,
         add_tasks=add_tasks or (),
+        minutes=minutes,
         gin_files=gin_file or (),
         gin_bindings=gin or (),
         coordinator=coordinator,
@@ -171,7 +175,7 @@ def export(
     step: Annotated[int | None, Option(help="The checkpoint; by default the newest.")] = None,
     format: Annotated[
         str | None,
-        Option(metavar="ernie|bert|roberta|electra", help="By default the one that suits the run."),
+        Option(metavar="NAME", help="modernbert, ernie, bert, roberta or electra."),
     ] = None,
     gin_file: UnusedGinFiles = None,
     gin: UnusedBindings = None,

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ernie_jax import files
+from ernie_jax.corpus.shard import Shard
 from ernie_jax.corpus.store import MANIFEST, TRAIN, Corpus
 from ernie_jax.errors import UserError
 
@@ -53,12 +54,34 @@ def _split(name: Named) -> tuple[Named, float]:
     return name, 1.0
 
 
+def tokens_per_pass(blend: Blend) -> float:
+    """A pass ends with the corpus that runs out first."""
+    return min(corpus.counts[TRAIN]["tokens"] / share for corpus, share in blend.items())
+
+
+def sample_text(blend: Blend, tokens: int) -> np.ndarray:
+    """At most so many ids of running text, from a few shards of each corpus."""
+    stretches = []
+    for corpus, share in blend.items():
+        shards = _some_shards(corpus)
+        for shard in shards:
+            stretches.append(
+                shard.tokens[: shard.sentences[-1]][: int(share * tokens / len(shards))]
+            )
+    return np.concatenate(stretches)
+
+
 def piece_counts(blend: Blend) -> np.ndarray:
     """About how often each piece occurs in a million, from a few shards of each corpus."""
     total = np.zeros(len(next(iter(blend)).vocabulary.pieces))
     for corpus, share in blend.items():
-        shards = corpus.shards[TRAIN]
-        some = shards[:: -(-len(shards) // _SHARDS_COUNTED)]
-        counts = np.sum([np.bincount(s.open().tokens, minlength=len(total)) for s in some], 0)
+        counts = np.sum(
+            [np.bincount(s.tokens, minlength=len(total)) for s in _some_shards(corpus)], 0
+        )
         total += 1e6 * share * counts / counts.sum()
     return total
+
+
+def _some_shards(corpus: Corpus) -> list[Shard]:
+    shards = corpus.shards[TRAIN]
+    return [info.open() for info in shards[:: -(-len(shards) // _SHARDS_COUNTED)]]

@@ -99,18 +99,23 @@ def _fill(by_token: tuple, by_example: tuple, shard: tuple, plan: tuple, what: t
                 size = spans[example, part, 1] - start
                 if size == 0:
                     break
+                gap, skipped = spans[example, part, 2], spans[example, part, 3]
                 # Unsigned indices need no check for wrapping round, so these loops vectorize.
                 for i in range(size):
-                    here, there = np.uint64(at + i), np.uint64(start + i)
+                    here = np.uint64(at + i)
+                    there = np.uint64(start + i + skipped * (start + i >= gap))
                     tokens[row, here], flags[row, here] = shard_tokens[there], shard_flags[there]
                     sentence_ids[row, here], next_use[row, here] = part, OUTSIDE
                 opening = first + 1
                 for other in range(spans.shape[1]):
                     low, high = spans[example, other, 0], spans[example, other, 1]
+                    its_gap, its_skipped = spans[example, other, 2], spans[example, other, 3]
                     for i in range(size):
-                        here, there = np.uint64(at + i), np.uint64(start + i)
-                        use = start + i + shard_next_use[there]
-                        inside = (low <= use) & (use < high)
+                        here, place = np.uint64(at + i), start + i + skipped * (start + i >= gap)
+                        use = place + shard_next_use[np.uint64(place)]
+                        is_kept = (use < its_gap) | (use >= its_gap + its_skipped)
+                        use -= its_skipped * (use >= its_gap)
+                        inside = is_kept & (low <= use) & (use < high)
                         next_use[row, here] = opening + use - low if inside else next_use[row, here]
                     opening += high - low + 1
                 flags[row, at] |= WORD_START | UNIT_START

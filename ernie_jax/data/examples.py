@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -39,6 +39,9 @@ class Source:
     divisible: ClassVar[bool] = False
     # Whether the examples are ordinary text, which can carry token-level objectives.
     ordinary: ClassVar[bool] = True
+    # Whether a part that is too long loses its middle, and so keeps what joins it to the others.
+    # Else it loses its end.
+    keep_junctions: bool = field(default=False, kw_only=True)
 
     @property
     def parts(self) -> int:

@@ -18,7 +18,11 @@ _SHORTEST_CUT = 4
 
 
 class Plan(NamedTuple):
-    """Row `r` holds the examples from `rows[r]` up to `rows[r + 1]`."""
+    """Row `r` holds the examples from `rows[r]` up to `rows[r + 1]`.
+
+    A planned span is (start, end, gap, skipped): from the place `gap` on, it is read from
+    `skipped` tokens later in the shard.
+    """
 
     examples: Examples
     keys: Keys  # Each example's source of random numbers.
@@ -65,11 +69,15 @@ def _draw(source: Source, shard: Shard, row_length: int, key: int, number: int) 
     examples = source.draw(shard, row_length, key_of(key, "draw", number))
     _check(examples, source, len(shard.tokens))
     examples = examples.take(permutation(key_of(key, "order", number), len(examples.spans)))
+    examples = examples._replace(spans=_without_gaps(examples.spans))
     if not source.divisible:
-        _trim(
-            examples.spans, np.flatnonzero(examples.lengths > row_length), shard.flags, row_length
-        )
+        too_long = np.flatnonzero(examples.lengths > row_length)
+        _trim(examples.spans, too_long, shard.flags, row_length, source.keep_junctions)
     return examples
+
+
+def _without_gaps(spans: Indices) -> Indices:
+    return np.concatenate([spans, np.zeros_like(spans)], -1)
 
 
 def _check(examples: Examples, source: Source, tokens: int) -> None:
@@ -92,7 +100,7 @@ def _pack(
     slots = example_slots(row_length)
     if source.divisible:
         spans, origins, rows = _fill_by_cutting(examples.spans, shard.flags, row_length, slots)
-        return Examples(spans, examples.classes[origins]), rows
+        return Examples(_without_gaps(spans), examples.classes[origins]), rows
     lengths = examples.lengths
     by_length = np.argsort(lengths.astype(np.uint16), kind="stable")
     stock = np.bincount(lengths, minlength=row_length + 1)
@@ -111,7 +119,9 @@ def _cut(flags: NDArray[np.uint8], start: int, limit: int) -> int:
 
 
 @kernel
-def _trim(spans: Indices, too_long: Indices, flags: NDArray[np.uint8], row_length: int) -> None:
+def _trim(
+    spans: Indices, too_long: Indices, flags: NDArray[np.uint8], row_length: int, keep_ends: bool
+) -> None:
     """Shortens the longest parts first, whatever their order."""
     for example in too_long:
         parts = spans[example]
@@ -122,8 +132,14 @@ def _trim(spans: Indices, too_long: Indices, flags: NDArray[np.uint8], row_lengt
                 size = parts[part, 1] - parts[part, 0]
                 total += min(size, cap) + (size > 0)
         for part in range(len(parts)):
-            if parts[part, 1] - parts[part, 0] > cap:
-                parts[part, 1] = _cut(flags, parts[part, 0], parts[part, 0] + cap)
+            start, end = parts[part, 0], parts[part, 1]
+            if end - start <= cap:
+                continue
+            gap = _cut(flags, start, start + ((cap + 1) // 2 if keep_ends else cap))
+            tail = end - (cap - (gap - start)) if keep_ends else end
+            while tail < end and not flags[tail] & WORD_START:
+                tail += 1
+            parts[part, 1], parts[part, 2], parts[part, 3] = gap + end - tail, gap, tail - gap
 
 
 @kernel

@@ -26,6 +26,8 @@ class Head:
     classes: int
     weight: float = 1.0
     share: float = 1.0  # The most of a row's positions that a vocabulary head scores.
+    parts: int = 0  # How many parts a sentence head compares. With 0 it reads only the pooler.
+    candidates: int = 0  # The pieces that a vocabulary head is trained against. 0 is all.
 
     @property
     def predicts_pieces(self) -> bool:

@@ -1,4 +1,4 @@
-"""Writing a model as transformers' ERNIE, or as the exactly equal BERT, RoBERTa or ELECTRA."""
+"""Writing a model as transformers' ModernBERT or ERNIE, or an equal BERT, RoBERTa or ELECTRA."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,12 +8,13 @@ import numpy as np
 import safetensors.numpy
 
 from ernie_jax import files
-from ernie_jax.hub.naming import names, tuned_names
+from ernie_jax.hub import modernbert
+from ernie_jax.hub.naming import joined, names, tuned_names
 from ernie_jax.hub.trained import Trained
 from ernie_jax.model.config import EncoderConfig
 
-VERSION = 1
-FORMATS = ("ernie", "bert", "roberta", "electra")
+VERSION = 2  # Version 1 is the same, with no modern block and no head that compares parts.
+FORMATS = ("ernie", "bert", "roberta", "electra", modernbert.FORMAT)
 CONFIG, WEIGHTS, HEADS = "config.json", "model.safetensors", "heads.safetensors"
 
 Weights = dict[str, np.ndarray]
@@ -34,23 +35,29 @@ def write(model: Trained, folder: Path, format: str) -> None:
     padded = [head.piece_bias for head in model.heads if head.predicts_pieces]
     for name in ("encoder.tokens", *padded):
         weights[name] = weights[name][: model.encoder.pieces]
-    skipped = _skipped_positions(model, format)
-    weights["encoder.positions"] = np.pad(weights["encoder.positions"], ((skipped, 0), (0, 0)))
+    if skipped := _skipped_positions(model, format):
+        weights["encoder.positions"] = np.pad(weights["encoder.positions"], ((skipped, 0), (0, 0)))
     if format != "ernie":
-        # Every token has one sentence type, so adding the task there gives the same sum.
+        # Every token takes one row of this table, so adding the task there gives the same sum.
+        # The tied output then shifts all logits alike, which leaves the probabilities as they are.
+        table = "encoder.tokens" if model.encoder.is_modern else "encoder.sentences"
         default = weights["encoder.tasks"][0]
-        weights["encoder.sentences"] = weights["encoder.sentences"] + default
+        weights[table] = weights[table] + default
         weights["encoder.tasks"] = weights["encoder.tasks"] - default
     weights = {name: w.T if name.endswith(".kernel") else w for name, w in weights.items()}
     theirs = names(model.encoder, model.masking_head, model.detecting_head, format)
     if model.tuning:
         theirs = tuned_names(theirs, model, format)
     if format != "ernie":
-        del theirs["encoder.tasks"]  # What is left of them goes with the other heads.
-    _save({theirs[n]: w for n, w in weights.items() if n in theirs}, folder / WEIGHTS)
+        theirs.pop("encoder.tasks", None)  # What is left of them goes with the other heads.
+    groups = joined({ours: their for ours, their in theirs.items() if ours in weights})
+    _save(
+        {n: np.concatenate([weights[p] for p in ps]) for n, ps in groups.items()}, folder / WEIGHTS
+    )
     if others := {name: w for name, w in weights.items() if name not in theirs}:
         _save(others, folder / HEADS)
-    model.vocabulary.save(folder, model.tuning.get("length", model.encoder.positions))
+    length = model.tuning.get("length", model.encoder.positions)
+    model.vocabulary.save(folder, length, token_types=not model.encoder.is_modern)
     files.write_json(folder / CONFIG, _config(model, format))
 
 
@@ -74,14 +81,18 @@ def transformers_config(encoder: EncoderConfig, format: str) -> dict[str, Any]:
         "num_hidden_layers": encoder.layers,
         "num_attention_heads": encoder.heads,
         "intermediate_size": encoder.feed_forward,
+        "max_position_embeddings": encoder.positions,
+        "initializer_range": encoder.init_scale,
+        "tie_word_embeddings": True,
+    }
+    if encoder.is_modern:
+        return config | modernbert.write_config(encoder)
+    config |= {
         "hidden_act": encoder.activation,
         "hidden_dropout_prob": encoder.dropout,
         "attention_probs_dropout_prob": 0.0,
-        "max_position_embeddings": encoder.positions,
         "type_vocab_size": encoder.sentence_types,
         "layer_norm_eps": encoder.norm_epsilon,
-        "initializer_range": encoder.init_scale,
-        "tie_word_embeddings": True,
     }
     if format == "ernie":
         config |= {"use_task_id": True, "task_type_vocab_size": encoder.task_types}
@@ -95,10 +106,11 @@ def _config(model: Trained, format: str) -> dict[str, Any]:
     head = model.masking_head and "ForMaskedLM"
     if format == "electra":
         head = model.detecting_head and "ForPreTraining"
+    roles = modernbert.SPECIAL_ROLES if model.encoder.is_modern else {"pad": "pad"}
     return transformers_config(model.encoder, format) | {
-        "architectures": [format.title() + (head or "Model")],
+        "architectures": [_class_prefix(format) + (head or "Model")],
         "max_position_embeddings": model.encoder.positions + _skipped_positions(model, format),
-        "pad_token_id": model.vocabulary.special["pad"],
+        **{f"{role}_token_id": model.vocabulary.special[ours] for role, ours in roles.items()},
         "ernie_jax": {
             "version": VERSION,
             "tasks": tasks,
@@ -106,15 +118,20 @@ def _config(model: Trained, format: str) -> dict[str, Any]:
             "masking_head": model.masking_head,
             "pooler": model.encoder.pooler,
             "heads": {head.name: head.level for head in model.heads},
+            "parts": {head.name: head.parts for head in model.heads if head.parts},
         },
         **(_tuned_config(model.tuning, format) if model.tuning else {}),
     }
 
 
+def _class_prefix(format: str) -> str:
+    return "ModernBert" if format == modernbert.FORMAT else format.title()
+
+
 def _tuned_config(tuning: Mapping[str, Any], format: str) -> dict[str, Any]:
     architecture, problem = _TUNED[tuning["kind"]]
     config: dict[str, Any] = {
-        "architectures": [format.title() + architecture],
+        "architectures": [_class_prefix(format) + architecture],
         "problem_type": problem,
         "id2label": dict(enumerate(tuning["outputs"])),
         "label2id": {label: number for number, label in enumerate(tuning["outputs"])},

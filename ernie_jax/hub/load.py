@@ -1,7 +1,8 @@
-"""Reading transformers' BERT, ERNIE, RoBERTa and ELECTRA, and our own exports."""
+"""Reading transformers' BERT, ERNIE, RoBERTa, ELECTRA and ModernBERT, and our own exports."""
 
 import io
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from ernie_jax import files
 from ernie_jax.corpus.borrowing import borrow_vocabulary
 from ernie_jax.data.schema import Head
 from ernie_jax.errors import UserError
-from ernie_jax.hub import export, naming
+from ernie_jax.hub import export, modernbert, naming
 from ernie_jax.hub.export import Weights
 from ernie_jax.hub.trained import Trained
 from ernie_jax.model.config import ACTIVATIONS, EncoderConfig
@@ -35,21 +36,26 @@ def load(model: ModelFiles) -> Trained:
     if not config:
         raise model.lacks(f"is neither a run nor a model: it has no {export.CONFIG}")
     ours = config.get("ernie_jax", {})
-    if ours.get("version", export.VERSION) != export.VERSION:
+    if ours.get("version", export.VERSION) not in range(1, export.VERSION + 1):
         raise UserError(f"{model.name} was exported by a later ernie_jax. Upgrade ernie_jax.")
     format, vocabulary = _format(config, model.name), borrow_vocabulary(model)
     try:
         skipped = config.get("pad_token_id", 1) + 1 if format == "roberta" else 0
-        encoder = _encoder(config, len(vocabulary.pieces), skipped)
+        encoder = _encoder(config, model.name, len(vocabulary.pieces), skipped)
     except (KeyError, TypeError) as error:
         raise UserError(f"The {export.CONFIG} of {model.name} is incomplete: {error}") from None
     tasks, levels = ours.get("tasks", []), ours.get("heads", {})
     masking = ours.get("masking_head") or MASKING
     detecting = next((name for name in levels if levels[name] == "replaced"), DETECTING)
 
-    theirs = _modern_names(_read_weights(model), format)
+    theirs = _current_names(_read_weights(model), format)
     names = naming.names(encoder, masking, detecting, format)
-    weights = {our: theirs[their] for our, their in names.items() if their in theirs}
+    weights: Weights = {}
+    for their, parts in naming.joined(names).items():
+        if their in theirs:
+            weights |= zip(parts, np.array_split(theirs[their], len(parts)), strict=True)
+    if encoder.is_modern:
+        weights |= {o: theirs[t] for o, t in naming.MODERN_POOLER.items() if t in theirs}
     if not config.get("use_task_id"):
         weights["encoder.tasks"] = np.zeros((1, encoder.table_width), np.float32)
     for our in names.keys() - weights.keys():
@@ -57,16 +63,17 @@ def load(model: ModelFiles) -> Trained:
             raise UserError(f"{model.name} has no weight {names[our]}.")
     if fault := _fault(weights, theirs, encoder, skipped):
         raise UserError(f"{model.name} cannot be used: {fault}.")
-    weights["encoder.positions"] = weights["encoder.positions"][skipped:]
+    if skipped:
+        weights["encoder.positions"] = weights["encoder.positions"][skipped:]
     if path := ours and model.find(export.HEADS):
         weights |= _safetensors(path)
     weights = {name: w.T if name.endswith(".kernel") else w for name, w in weights.items()}
 
-    heads = [
-        Head(name, level, len(weights[f"heads.{name}.bias"]))
-        for name, level in ({masking: "vocabulary"} | levels).items()
-        if f"heads.{name}.bias" in weights
-    ]
+    heads = []
+    for name, level in ({masking: "vocabulary"} | levels).items():
+        head = Head(name, level, 0, parts=ours.get("parts", {}).get(name, 0))
+        if (bias := f"heads.{name}{'.classifier' * bool(head.parts)}.bias") in weights:
+            heads.append(replace(head, classes=len(weights[bias])))
     if f"heads.{detecting}.verdict.bias" in weights:
         heads.append(Head(detecting, "replaced", encoder.pieces))
     return Trained(
@@ -76,14 +83,12 @@ def load(model: ModelFiles) -> Trained:
 
 def _fault(ours: Weights, theirs: Weights, encoder: EncoderConfig, skipped: int) -> str | None:
     table = ours["encoder.tokens"]
-    outputs = (
-        theirs.get(f"{head}.decoder.weight", table) for head in ("cls.predictions", "lm_head")
-    )
+    outputs = (weight for name, weight in theirs.items() if name.endswith("decoder.weight"))
     if not all(np.array_equal(output, table) for output in outputs):
         return "its output layer differs from its embeddings, and ours is tied to them"
     if len(table) < encoder.pieces:
         return "its tokenizer has more pieces than its embeddings"
-    if len(ours["encoder.positions"]) != encoder.positions + skipped:
+    if not encoder.is_modern and len(ours["encoder.positions"]) != encoder.positions + skipped:
         return "its max_position_embeddings is not the size of its table"
     return None
 
@@ -96,34 +101,44 @@ def _format(config: dict[str, Any], name: str) -> str:
         raise UserError(f"{name} is not an encoder with absolute positions.")
     # RoBERTa's head has the exact GELU, whatever its layers have.
     known = ["gelu"] if _FORMATS[kind] == "roberta" else [*ACTIVATIONS, *_ACTIVATIONS]
-    if (activation := config.get("hidden_act", "gelu")) not in known:
+    key = "hidden_activation" if kind == modernbert.FORMAT else "hidden_act"
+    if (activation := config.get(key, "gelu")) not in known:
         raise UserError(f"{name} has the activation {activation}; we have {', '.join(known)}.")
     return _FORMATS[kind]
 
 
-def _encoder(config: dict[str, Any], pieces: int, skipped_positions: int) -> EncoderConfig:
-    activation = config.get("hidden_act", "gelu")
+def _encoder(config: dict[str, Any], name: str, pieces: int, skipped: int) -> EncoderConfig:
     is_electra = config.get("model_type") == "electra"
+    if config.get("model_type") == modernbert.FORMAT:
+        own = modernbert.read_config(config, name)
+    else:
+        own = {
+            "activation": config.get("hidden_act", "gelu"),
+            "dropout": config.get("hidden_dropout_prob", 0.1),
+            "norm_epsilon": config.get("layer_norm_eps", 1e-12),
+            "embedding_width": config["embedding_size"] if is_electra else None,
+            "pooler": config.get("ernie_jax", {}).get("pooler", "gelu" if is_electra else "tanh"),
+            "sentence_types": max(config.get("type_vocab_size", 2), EncoderConfig.sentence_types),
+        }
     return EncoderConfig(
         layers=config["num_hidden_layers"],
         width=config["hidden_size"],
         heads=config["num_attention_heads"],
         feed_forward_ratio=config["intermediate_size"] / config["hidden_size"],
-        activation=_ACTIVATIONS.get(activation, activation),
-        dropout=config.get("hidden_dropout_prob", 0.1),
-        norm_epsilon=config.get("layer_norm_eps", 1e-12),
         init_scale=config.get("initializer_range", 0.02),
-        embedding_width=config["embedding_size"] if is_electra else None,
-        pooler=config.get("ernie_jax", {}).get("pooler", "gelu" if is_electra else "tanh"),
-        positions=config["max_position_embeddings"] - skipped_positions,
-        sentence_types=max(config.get("type_vocab_size", 2), EncoderConfig.sentence_types),
+        positions=config["max_position_embeddings"] - skipped,
         task_types=max(config.get("task_type_vocab_size", 0), EncoderConfig.task_types),
         pieces=pieces,
+        **own | {"activation": _ACTIVATIONS.get(own["activation"], own["activation"])},
     )
 
 
-def _modern_names(weights: Weights, format: str) -> Weights:
+def _current_names(weights: Weights, format: str) -> Weights:
     """As a masked-LM class names them today, whichever class or release saved them."""
+    if format == modernbert.FORMAT:
+        return {
+            re.sub(r"^(?=embeddings|layers|final_norm)", "model.", n): w for n, w in weights.items()
+        }
     renamed = {}
     for name, weight in weights.items():
         name = re.sub(

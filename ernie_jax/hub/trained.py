@@ -48,12 +48,14 @@ class Trained:
     def objection(self, format: str) -> str | None:
         """Why transformers' classes of that format cannot compute this model, if they cannot."""
         encoder = self.encoder
+        if encoder.is_modern != (format == "modernbert"):
+            return f"this one has the {encoder.block} block, and models/*.gin chooses a run's block"
         if format == "roberta" and encoder.activation != "gelu":
             return "it needs the exact GELU"
         if format != "electra" and encoder.table_width != encoder.width:
             return "its embeddings are as wide as its layers"
         pools = bool(self.tuning) and self.heads[0].level == "sentence"
-        if pools and (format == "electra") != (encoder.pooler == "gelu"):
+        if pools and not encoder.is_modern and (format == "electra") != (encoder.pooler == "gelu"):
             return f"its classifier does not pool with {encoder.pooler}"
         return None
 

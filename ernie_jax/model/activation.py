@@ -17,3 +17,9 @@ def activate(x: Array, bias: Array, name: str) -> Array:
     # Recomputing the activation's intermediates costs less than storing them.
     activated: Array = jax.checkpoint(ACTIVATIONS[name])(x + bias.astype(x.dtype))
     return activated
+
+
+def gate(x: Array, value: Array, name: str) -> Array:
+    """A gated linear unit, which likewise keeps only its inputs."""
+    gated: Array = jax.checkpoint(lambda x, value: ACTIVATIONS[name](x) * value)(x, value)
+    return gated

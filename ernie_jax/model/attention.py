@@ -4,6 +4,7 @@ Padding is segment 0 and attends to padding, so that no query is left without a 
 """
 
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -11,15 +12,25 @@ from jaxtyping import Array, Bool, Float, Int
 
 Heads = Float[Array, "rows length heads head_size"]
 Segments = Int[Array, "rows length"]
+Mask = Bool[Array, "rows 1 queries keys"]
+Masked = Callable[[Heads, Heads, Heads, Mask], Heads]
+
+# A longer row is attended to by so many queries at a time.
+_LONGEST_DENSE = 512
+_BLOCK_UNIT = 64
 
 
 def same_example(segments: Segments) -> Bool[Array, "rows 1 length length"]:
     return segments[:, None, :, None] == segments[:, None, None, :]
 
 
-def masked_attention(
-    q: Heads, k: Heads, v: Heads, mask: Bool[Array, "rows 1 length length"]
-) -> Heads:
+def within(window: int | None, queries: Array, keys: Array) -> Bool[Array, "... queries keys"]:
+    """Which of these positions are in each other's window."""
+    distances = abs(queries[..., :, None] - keys[..., None, :])
+    return distances <= window if window else jnp.ones_like(distances, bool)
+
+
+def masked_attention(q: Heads, k: Heads, v: Heads, mask: Mask) -> Heads:
     q, k, v = (x.swapaxes(1, 2) for x in (q, k, v))
     return attention_by_head(q, k, v, mask).swapaxes(1, 2)
 
@@ -44,29 +55,100 @@ def _softmax_tangent(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Arr
     return weights, weights * (tangents[0] - (weights * tangents[0]).sum(-1, keepdims=True))
 
 
-def plain(q: Heads, k: Heads, v: Heads, segments: Segments) -> Heads:
-    return masked_attention(q, k, v, same_example(segments))
+def plain(q: Heads, k: Heads, v: Heads, segments: Segments, window: int | None = None) -> Heads:
+    return _in_blocks(masked_attention, q, k, v, segments, window)
 
 
-def cudnn(q: Heads, k: Heads, v: Heads, segments: Segments) -> Heads:
-    return jax.nn.dot_product_attention(
-        q, k, v, mask=same_example(segments), implementation="cudnn"
-    )
+def cudnn(q: Heads, k: Heads, v: Heads, segments: Segments, window: int | None = None) -> Heads:
+    def masked(q: Heads, k: Heads, v: Heads, mask: Mask) -> Heads:
+        return jax.nn.dot_product_attention(q, k, v, mask=mask, implementation="cudnn")
+
+    # cuDNN's own window, as JAX exposes it, looks only to the left.
+    return _in_blocks(masked, q, k, v, segments, window)
 
 
-def splash(q: Heads, k: Heads, v: Heads, segments: Segments, interpret: bool = False) -> Heads:
+def _in_blocks(
+    masked: Masked, q: Heads, k: Heads, v: Heads, segments: Segments, window: int | None
+) -> Heads:
+    """For a kernel that takes a mask, without a mask as large as the square of a long row."""
+    length = q.shape[1]
+    block = -(-window // _BLOCK_UNIT) * _BLOCK_UNIT if window else length
+    if window and length > 3 * block:
+        return _local(masked, q, k, v, segments, window, block)
+    if length > _LONGEST_DENSE:
+        return _by_queries(masked, q, k, v, segments, window)
+    mask, places = same_example(segments), jnp.arange(length)
+    return masked(q, k, v, mask & within(window, places, places) if window else mask)
+
+
+def _local(
+    masked: Masked, q: Heads, k: Heads, v: Heads, segments: Segments, window: int, block: int
+) -> Heads:
+    """Each block of queries meets its own keys and the two blocks beside, as a short row."""
+    rows, length = segments.shape
+
+    def own(x: Array) -> Array:
+        return _split(x, block).reshape(-1, block, *x.shape[2:])
+
+    def around(x: Array) -> Array:
+        blocks = jnp.pad(_split(x, block), [(0, 0), (1, 1), *[(0, 0)] * (x.ndim - 1)])
+        three = jnp.concatenate([blocks[:, :-2], blocks[:, 1:-1], blocks[:, 2:]], 2)
+        return three.reshape(-1, 3 * block, *x.shape[2:])
+
+    ids = segments + 1  # What is added around the row has 0, and belongs to no example.
+    near = within(window, block + jnp.arange(block), jnp.arange(3 * block))
+    mask = (own(ids)[:, None, :, None] == around(ids)[:, None, None, :]) & near
+    out = masked(own(q), around(k), around(v), mask)
+    return out.reshape(rows, -1, *q.shape[2:])[:, :length]
+
+
+def _by_queries(
+    masked: Masked, q: Heads, k: Heads, v: Heads, segments: Segments, window: int | None
+) -> Heads:
+    """A block of queries at a time. The backward pass makes each block's scores again."""
+    rows, length = segments.shape
+    places = jnp.arange(length)
+
+    @jax.checkpoint
+    def attend(queries: Int[Array, " block"]) -> Heads:
+        mask = segments[:, None, queries, None] == segments[:, None, None, :]
+        return masked(q[:, queries], k, v, mask & within(window, queries, places))
+
+    out = jax.lax.map(attend, _split(places[None], _LONGEST_DENSE // 2)[0])
+    return out.swapaxes(0, 1).reshape(rows, -1, *q.shape[2:])[:, :length]
+
+
+def _split(x: Array, block: int) -> Array:
+    """From [row, position, ...] to [row, block, position, ...], with zeros to fill the last."""
+    padded = jnp.pad(x, [(0, 0), (0, -x.shape[1] % block), *[(0, 0)] * (x.ndim - 2)])
+    return padded.reshape(len(x), -1, block, *x.shape[2:])
+
+
+def splash(
+    q: Heads,
+    k: Heads,
+    v: Heads,
+    segments: Segments,
+    window: int | None = None,
+    interpret: bool = False,
+) -> Heads:
     from jax.experimental.pallas.ops.tpu import splash_attention as library
 
     _, length, heads, size = q.shape
-    block = math.gcd(length, 512)
+    # It skips the blocks that a window leaves out, so those should be little wider than that.
+    block, shape = math.gcd(length, 256 if window else 512), (length, length)
+    mask = library.LocalMask(shape, (window, window), 0) if window else library.FullMask(shape)
     kernel = library.make_splash_mha_single_device(
-        library.MultiHeadMask([library.FullMask((length, length))] * heads),
+        library.MultiHeadMask([mask] * heads),
         block_sizes=library.BlockSizes(
             block_q=block,
             block_kv=block,
             block_q_dkv=block,
             block_kv_dkv=block,
-            use_fused_bwd_kernel=True,
+            # The fused backward pass keeps a gradient of all queries for each block of keys.
+            use_fused_bwd_kernel=(fused := length <= _LONGEST_DENSE),
+            block_q_dq=None if fused else block,
+            block_kv_dq=None if fused else block,
         ),
         interpret=interpret,
     )

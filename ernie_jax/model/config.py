@@ -6,10 +6,14 @@ from ernie_jax.errors import UserError, require_among
 
 # Named as transformers names them.
 ACTIVATIONS = ("gelu_pytorch_tanh", "gelu", "relu")
+BLOCKS = ("ernie", "modern")
 
 
 @dataclass(frozen=True)
 class EncoderConfig:
+    """The defaults are those of the paper's base model."""
+
+    block: str = "ernie"
     layers: int = 12
     width: int = 768
     heads: int = 12
@@ -23,6 +27,13 @@ class EncoderConfig:
     # Imported ELECTRAs may have narrower tables, and pool with "gelu".
     embedding_width: int | None = None
     pooler: str = "tanh"
+    # Of the modern block. Layers 0, `global_every`, ... see a whole example, and the others
+    # `window` positions to either side.
+    window: int = 64
+    global_every: int = 3
+    rotary_base: float = 160_000.0
+    local_rotary_base: float = 10_000.0
+    attention_bias: bool = False
     # A run raises these three to what its rows and tasks need, and takes `pieces` from its corpus.
     positions: int = 512
     sentence_types: int = 4
@@ -35,13 +46,26 @@ class EncoderConfig:
                 f"EncoderConfig needs at least one layer, and a width ({self.width}) "
                 f"that is a multiple of its heads ({self.heads})."
             )
+        require_among("EncoderConfig.block", self.block, BLOCKS)
         require_among("EncoderConfig.activation", self.activation, ACTIVATIONS)
         if self.pooler not in ("tanh", "gelu") or self.table_width < 1:
             raise UserError("EncoderConfig.pooler is tanh or gelu, and embedding_width above 0.")
         if self.primed and self.table_width != self.width:
             raise UserError("With an embedding_width, set EncoderConfig.primed = False.")
+        if self.is_modern and self.head_size % 2:
+            raise UserError(f"Rotary positions need heads of an even size, not {self.head_size}.")
+        if min(self.window, self.global_every, self.rotary_base, self.local_rotary_base) < 1:
+            raise UserError("EncoderConfig's window, global_every and rotary bases are at least 1.")
         if not 0 <= self.dropout < 1:
             raise UserError("EncoderConfig.dropout must be at least 0 and below 1.")
+
+    @property
+    def is_modern(self) -> bool:
+        return self.block == "modern"
+
+    def window_of(self, layer: int) -> int | None:
+        """None for a layer that sees the whole example."""
+        return self.window if self.is_modern and layer % self.global_every else None
 
     @property
     def feed_forward(self) -> int:
@@ -60,7 +84,8 @@ class EncoderConfig:
         """ELECTRA's: as deep, on the same tables, with a third or a quarter of the heads."""
         heads = max(1, self.heads // (4 if self.heads % 3 else 3))
         width, tables = heads * self.head_size, self.table_width
-        shape = replace(self, primed=False, feed_forward_ratio=4)
+        ratio = self.feed_forward_ratio if self.is_modern else 4
+        shape = replace(self, primed=False, feed_forward_ratio=ratio)
         return replace(shape, width=width, heads=heads, embedding_width=tables)
 
     @property
@@ -68,12 +93,19 @@ class EncoderConfig:
         """Matrix units want a multiple of 128."""
         return -(-self.pieces // 128) * 128
 
+    @property
+    def layer_weights(self) -> int:
+        """Those of one layer's matrices."""
+        return self.width * (4 * self.width + (2 + self.is_modern) * self.feed_forward)
+
     def training_flops(self, tokens: float, attended: float, read: float, masked: float) -> float:
         """Forward and backward, counting only needed work.
 
         `attended` pairs of tokens share an example, and heads read `read` of the last states.
         """
-        attention = 3 * self.width**2 * tokens + 2 * self.width * attended
-        rest = self.width * (self.width + 2 * self.feed_forward)
-        head = self.table_width * (self.width + self.pieces) * masked
-        return 6 * (self.layers * attention + rest * ((self.layers - 1) * tokens + read) + head)
+        windows = map(self.window_of, range(self.layers))
+        pairs = sum(min(attended, (2 * w + 1) * tokens) if w else attended for w in windows)
+        # After its attention, the last layer works only on what is read.
+        skipped = (self.layer_weights - 3 * self.width**2) * (tokens - read)
+        layers = self.layers * self.layer_weights * tokens - skipped + 2 * self.width * pairs
+        return 6 * (layers + self.table_width * (self.width + self.pieces) * masked)

@@ -45,6 +45,15 @@ def _hopper(module: str, function: str) -> Callable[..., Array]:
     return call
 
 
+def _hopper_attention(
+    q: Array, k: Array, v: Array, segments: Array, window: int | None = None
+) -> Array:
+    """A local layer is a batch of short masked rows, at which cuDNN loses little."""
+    if window:
+        return attention.cudnn(q, k, v, segments, window)
+    return _hopper("attention", "attend")(q, k, v, segments)
+
+
 def _hopper_objection(setting: Setting) -> str | None:
     if setting.capability != 9 or setting.dtype != "bfloat16":
         return "it needs an H100 or H200 and bfloat16"
@@ -84,7 +93,7 @@ KERNELS = (
     Kernel("cudnn", attention.cudnn, _cudnn_objection),
     Kernel(
         "hopper",
-        _hopper("attention", "attend"),
+        _hopper_attention,
         _hopper_objection,
         add_norm=_hopper("tokenwise", "add_norm"),
         gelu=_hopper("tokenwise", "gelu"),

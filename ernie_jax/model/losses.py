@@ -14,14 +14,15 @@ from jaxtyping import Array, Float, Int
 from ernie_jax.data.schema import UNSCORED, Batch, Head, Targets
 from ernie_jax.model.backend import Backend
 from ernie_jax.model.dropout import Noise, noise_for
-from ernie_jax.model.encoder import gather
-from ernie_jax.model.heads import Model
+from ernie_jax.model.heads import Model, example_means
 from ernie_jax.model.idle import if_active
+from ernie_jax.model.layers import gather
 from ernie_jax.model.norm import States
 from ernie_jax.model.sampling import draw
 
 Scalars = dict[str, Array]
 Scores = tuple[Array, Array]  # The summed loss, and how many predictions were right.
+_ALL = "all states"  # No objective can have this name.
 
 
 def count_targets(heads: Sequence[Head], batch: Batch) -> Scalars:
@@ -39,21 +40,32 @@ def count_targets(heads: Sequence[Head], batch: Batch) -> Scalars:
 
 
 def head_scores(
-    model: Model, batch: Batch, totals: Scalars, backend: Backend, noise: Noise | None
+    model: Model, batch: Batch, totals: Scalars, backend: Backend, key: Array | None
 ) -> dict[str, Scores]:
-    """A `replaced` head adds NAME.generator: that one's loss, and how many pieces it changed."""
-    scores = {}
+    """With a `key`, as in training: with dropout, and any sampled softmax.
+
+    A `replaced` head adds NAME.generator: that one's loss, and how many pieces it changed.
+    """
+    scores, noise = {}, noise_for(batch, key)
     for name in (head.name for head in model.specs if head.level == "replaced"):
         batch, loss = _fill_in(model, name, batch, totals, backend, noise)
         scores[f"{name}.generator"] = loss, (batch.targets[name].labels == 1).sum()
     states = _states_by_head(model, batch, backend, noise)
     for head in model.specs:
         layer, labels = model.heads[head.name], batch.targets[head.name].labels
-        if head.level == "vocabulary":
+        if head.level == "vocabulary" or head.parts:
             graph, weights = nnx.split(layer)
-            inputs = weights, states[head.name], model.encoder.tokens[...]
+            score = partial(_score, graph)
+            constants: tuple[Array, ...] = ()
+            if head.parts:
+                inputs = weights, states[_ALL], states[head.name]
+                constants = batch.segments, batch.sentence_ids
+            else:
+                inputs = weights, states[head.name], model.encoder.tokens[...]
+            if head.candidates and key is not None:
+                score, constants = partial(_score_sampled, graph, head.candidates), (key,)
             active = totals[f"heads.{head.name}"] > 0
-            scores[head.name] = if_active(partial(_score_pieces, graph), active, inputs, labels)
+            scores[head.name] = if_active(score, active, inputs, (labels, constants))
         else:
             logits = layer(states[head.name])
             if head.level == "replaced":
@@ -65,18 +77,23 @@ def head_scores(
 def _states_by_head(
     model: Model, batch: Batch, backend: Backend, noise: Noise | None
 ) -> dict[str, States]:
-    """What each head reads."""
-    # Every sentence-level head reads the same pooled [CLS] positions.
+    """What each head reads, and the states of every position if any head needs those."""
+    # Every sentence-level head reads the same pooled states.
     readers = {h.name: "pooler" if h.level == "sentence" else h.name for h in model.specs}
     wanted = {reader: batch.targets[name].positions for name, reader in readers.items()}
     some = {reader: at for reader, at in wanted.items() if at is not None}
-    if len(some) == len(wanted):
+    pools_means = "pooler" in some and model.encoder.config.is_modern
+    if len(some) == len(wanted) and not pools_means and not any(h.parts for h in model.specs):
         states = model.encode(batch, backend, noise, jnp.concatenate(list(some.values()), 1))
         ends = np.cumsum([at.shape[1] for at in some.values()])
         read = dict(zip(some, jnp.split(states, ends[:-1], 1), strict=True))
     else:
         states = model.encode(batch, backend, noise)
         read = dict.fromkeys(wanted, states) | {r: gather(states, at) for r, at in some.items()}
+        readers[_ALL], read[_ALL] = _ALL, states
+    if pools_means:
+        slots = some["pooler"].shape[1]
+        read["pooler"] = example_means(states, batch.segments, slots).astype(states.dtype)
     if "pooler" in read:
         read["pooler"] = model.pool(read["pooler"])
     return {name: read[reader] for name, reader in readers.items()}
@@ -86,7 +103,7 @@ def pretraining_loss(
     model: Model, batch: Batch, totals: Scalars, key: Array | None, backend: Backend
 ) -> tuple[Array, Scalars]:
     """The loss and its metrics. Both add up over microbatches."""
-    scores = head_scores(model, batch, totals, backend, noise_for(batch, key))
+    scores = head_scores(model, batch, totals, backend, key)
     losses = {
         name: loss / jnp.maximum(1, totals[f"heads.{name}"]) for name, (loss, _) in scores.items()
     }
@@ -124,9 +141,15 @@ def _cross_entropy_gradient(saved: Any, cotangent: Array) -> tuple[Array, None]:
 cross_entropy.defvjp(_cross_entropy, _cross_entropy_gradient)
 
 
-def _score_pieces(graph: Any, inputs: tuple[Any, Array, Array], labels: Array) -> Scores:
-    weights, states, table = inputs
-    return score_classes(nnx.merge(graph, weights)(states, table), labels)
+def _score(graph: Any, inputs: tuple[Any, ...], constants: tuple[Array, Any]) -> Scores:
+    (weights, *arrays), (labels, ids) = inputs, constants
+    return score_classes(nnx.merge(graph, weights)(*arrays, *ids), labels)
+
+
+def _score_sampled(graph: Any, count: int, inputs: tuple[Any, ...], constants: Any) -> Scores:
+    """Training does not count right answers."""
+    (weights, states, table), (labels, (key,)) = inputs, constants
+    return nnx.merge(graph, weights).sampled_loss(states, table, labels, count, key), jnp.zeros(())
 
 
 def _fill_in(
@@ -142,7 +165,7 @@ def _fill_in(
         partial(_generate, graph, backend),
         active,
         (weights, x, model.encoder.tokens[...]),
-        (batch.segments, targets, noise and noise.at(model.encoder.config.layers)),
+        (batch.positions, batch.segments, targets, noise and noise.at(model.encoder.config.layers)),
     )
     at = jnp.where(hidden == UNSCORED, batch.tokens.shape[1], at)
     put = jax.vmap(lambda row, places, values: row.at[places].set(values, mode="drop"))
@@ -154,11 +177,11 @@ def _fill_in(
 
 
 def _generate(graph: Any, backend: Backend, inputs: Any, constants: Any) -> tuple[Array, Array]:
-    (weights, x, table), (segments, targets, noise) = inputs, constants
+    (weights, x, table), (positions, segments, targets, noise) = inputs, constants
     generator, attend = nnx.merge(graph, weights), partial(backend.attention, segments=segments)
     # The fused kernels were chosen for the encoder's width.
     backend = replace(backend, add_norm=Backend.add_norm, activate=Backend.activate)
-    states = generator.transform(x, attend, backend, noise, targets.positions)
+    states = generator.transform(x, positions, attend, backend, noise, targets.positions)
     logits = generator.pieces(states, table)
     chances = jax.nn.softmax(jax.lax.stop_gradient(logits).astype(jnp.float32))
     return cross_entropy(logits, targets.labels), draw(chances, targets.draws)

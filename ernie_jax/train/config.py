@@ -1,7 +1,8 @@
 """A run's settings. Nothing here imports JAX, so light commands can read them."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from ernie_jax.data.objective import Objective
@@ -11,6 +12,7 @@ from ernie_jax.model.config import EncoderConfig
 from ernie_jax.train.stages import STRATEGIES
 
 LONGEST_ROW = 32768
+_DEFAULT_STEPS = range(100, 1_000_001)
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class Optimizer:
     # at each stage and falls with the inverse square root.
     decay: str = "linear"
     warmup_steps: int | None = None  # None is 6% of the run, and at most 10,000.
+    # With "linear", the rate stays at its peak until only this share of the run is left.
+    decay_share: float = 1.0
     beta1: float = 0.9
     beta2: float = 0.98
     epsilon: float = 1e-6
@@ -55,12 +59,15 @@ class Optimizer:
     clip_norm: float = 1.0
     # "adamw", or "muon" for the layers' matrices with AdamW for the rest.
     name: str = "adamw"
+    momentum: float = 0.95  # Muon's.
 
     def __post_init__(self) -> None:
         require_among("Optimizer.name", self.name, ("adamw", "muon"))
         require_among("Optimizer.decay", self.decay, ("linear", "paper"))
         require(self.learning_rate >= 0, "LEARNING_RATE cannot be negative.")
         require(0 <= self.beta1 < 1 and 0 <= self.beta2 < 1, "Optimizer's betas are in [0, 1).")
+        require(0 <= self.momentum < 1, "Optimizer.momentum is from 0 to below 1.")
+        require(0 < self.decay_share <= 1, "Optimizer.decay_share is above 0, and at most 1.")
         require(self.clip_norm > 0, "Optimizer.clip_norm must be above 0.")
         require_at_least(0, {"Optimizer.warmup_steps": self.warmup_steps})
 
@@ -95,6 +102,10 @@ class Run:
     optimizer: Optimizer = Optimizer()
     layout: Layout = Layout()
     objectives: Sequence[Objective] = ()  # These add to or replace the built-in ones.
+    recipe: str = (
+        "default"  # Or "paper", which leaves training from scratch with the defaults here.
+    )
+    compare_parts: bool = True  # Else sentence-level heads read only the pooler.
     # The budget: at most one of these three.
     steps: int | None = None
     tokens: float | None = None
@@ -102,6 +113,11 @@ class Run:
     default_passes: float = 10
     batch_size: int = 128
     seq_len: int = 512
+    # A last stage of longer rows, with its share of the steps. By default it has as many rows as
+    # hold an ordinary batch's tokens.
+    long_seq_len: int | None = None
+    long_share: float = 0.1
+    long_batch_size: int | None = None
     seed: int = 0
     checkpoint_every: int = 1000
     checkpoints_kept: int = 3
@@ -119,10 +135,17 @@ class Run:
             SHORTEST_ROW <= self.seq_len <= LONGEST_ROW,
             f"SEQ_LEN must be from {SHORTEST_ROW} to {LONGEST_ROW}; got {self.seq_len}.",
         )
+        require(
+            self.long_seq_len is None or self.seq_len < self.long_seq_len <= LONGEST_ROW,
+            f"LONG_SEQ_LEN must be above SEQ_LEN ({self.seq_len}), and at most {LONGEST_ROW}.",
+        )
+        require(0 < self.long_share < 1, "Run.long_share must be between 0 and 1.")
+        require_among("Run.recipe", self.recipe, ("default", "paper"))
         require_at_least(
             1,
             {
                 "BATCH_SIZE": self.batch_size,
+                "Run.long_batch_size": self.long_batch_size,
                 "CHECKPOINT_EVERY": self.checkpoint_every,
                 "EVAL_EVERY": self.eval_every,
                 "Run.checkpoints_kept": self.checkpoints_kept,
@@ -138,6 +161,30 @@ class Run:
             not traced or (len(traced) == 2 and 1 <= traced[0] <= traced[1]),
             "PROFILE_STEPS is a first and a last step, such as (10, 12).",
         )
+
+    @property
+    def has_budget(self) -> bool:
+        return bool(self.steps or self.tokens or self.passes)
+
+    def planned_steps(self, text_tokens: float) -> int:
+        batch = self.batch_size * self.seq_len
+        if self.steps:
+            return self.steps
+        if self.tokens:
+            return math.ceil(self.tokens / batch)
+        steps = math.ceil((self.passes or self.default_passes) * (text_tokens / batch))
+        return steps if self.passes else min(max(steps, _DEFAULT_STEPS[0]), _DEFAULT_STEPS[-1])
+
+    def in_long_rows(self) -> "Run | None":
+        """The settings of the stage of longer rows, if there is one."""
+        if not self.long_seq_len:
+            return None
+        rows = self.long_batch_size or max(1, self.batch_size * self.seq_len // self.long_seq_len)
+        layout = self.layout
+        if layout.microbatches:
+            layout = replace(layout, microbatches=math.gcd(layout.microbatches, rows))
+        shape: dict[str, Any] = {"batch_size": rows, "seq_len": self.long_seq_len}
+        return replace(self, long_seq_len=None, long_batch_size=rows, layout=layout, **shape)
 
     def definition(self) -> dict[str, Any]:
         """The settings that decide the result of any kind of training."""

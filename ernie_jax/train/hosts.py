@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
 import jax
+import numpy as np
 from jax.experimental import multihost_utils
 from orbax.checkpoint import multihost
 
@@ -68,6 +69,11 @@ def share(value: Any = None) -> list[Any]:
     client.key_value_set(f"{name}{jax.process_index():06}", json.dumps(value))
     client.wait_at_barrier(name, _WAIT_MS)
     return [json.loads(text) for _, text in sorted(client.key_value_dir_get(name))]
+
+
+def broadcast(array: np.ndarray) -> np.ndarray:
+    """The first host's, for a result that unlike processors may round differently."""
+    return array if jax.process_count() == 1 else multihost_utils.broadcast_one_to_all(array)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -25,8 +26,8 @@ ROWS = ("data", "fsdp")
 # The first match wins, and weights that match none are whole on every device.
 _RULES = (
     # Heads and feed-forward units are split, so a sublayer needs one sum across devices.
-    (r"^encoder\.layers\.\d+\.(query|key|value|up)\.kernel$", P("fsdp", "tensor")),
-    (r"^encoder\.layers\.\d+\.(query|key|value|up)\.bias$", P("tensor")),
+    (r"^encoder\.layers\.\d+\.(query|key|value|gate|up)\.kernel$", P("fsdp", "tensor")),
+    (r"^encoder\.layers\.\d+\.(query|key|value|gate|up)\.bias$", P("tensor")),
     (r"^encoder\.layers\.\d+\.(output|down)\.kernel$", P("tensor", "fsdp")),
     (r"^encoder\.tokens$", P("tensor", "fsdp")),
 )
@@ -57,8 +58,9 @@ def mesh_shape(run: Run, hardware: Hardware) -> tuple[int, ...]:
                 f"use one of {fits[axis]}, with Layout.data = -1."
             )
     if run.batch_size % (unit := data * fsdp * (layout.microbatches or 1)):
+        name = "Run.long_batch_size" if run.long_batch_size == run.batch_size else "BATCH_SIZE"
         raise UserError(
-            f"BATCH_SIZE = {run.batch_size} must be a multiple of data x fsdp x microbatches = "
+            f"{name} = {run.batch_size} must be a multiple of data x fsdp x microbatches = "
             f"{unit}, such as {-(-run.batch_size // unit) * unit}."
         )
     return shape
@@ -167,10 +169,11 @@ def make_backend(kernel: Kernel, dtype: str, remat: bool, mesh: AnyMesh) -> Back
             function, mesh=mesh, in_specs=inputs, out_specs=inputs[0], check_vma=False
         )
 
-    def attend(q: Array, k: Array, v: Array, segments: Array) -> Array:
+    def attend(q: Array, k: Array, v: Array, segments: Array, window: int | None) -> Array:
         # A generator may have too few heads to split.
         split = rows if q.shape[2] % mesh.shape["tensor"] else heads
-        return on_each_device(kernel.attend, split, split, split, rows)(q, k, v, segments)
+        run = on_each_device(partial(kernel.attend, window=window), split, split, split, rows)
+        return run(q, k, v, segments)
 
     def add_norm(x: Array, update: Array, weights: Any, noise: Any, *settings: float) -> Array:
         if (fused := kernel.add_norm) is None or mesh.shape["tensor"] > 1:

@@ -20,9 +20,8 @@ def learning_rate(config: Optimizer, step: int, stage_steps: int, total: int) ->
     warmup = usual if config.warmup_steps is None else max(1, config.warmup_steps)
     if config.decay == "paper":
         return config.learning_rate * min(stage_steps / warmup, math.sqrt(warmup / stage_steps))
-    return config.learning_rate * min(
-        step / warmup, (total + 1 - step) / max(1, total + 1 - warmup)
-    )
+    falling = max(1, min(total + 1 - warmup, config.decay_share * total))
+    return config.learning_rate * min(step / warmup, 1, (total + 1 - step) / falling)
 
 
 def initial_state(config: Optimizer, parameters: Parameters) -> OptimizerState:
@@ -72,8 +71,8 @@ def _rule(config: Optimizer) -> optax.GradientTransformation:
         # Scaled to the usual size of Adam's steps, so that both take the same rate.
         size = optax.stateless_with_tree_map(lambda step, _: step * 0.2 * max(step.shape) ** 0.5)
         axes = partial(jax.tree.map, lambda _: optax.contrib.MuonDimensionNumbers())
-        muon = optax.chain(optax.contrib.scale_by_muon(weight_dimension_numbers=axes), size)
-        direction = optax.partition({"muon": muon, "adam": direction}, in_layers)
+        muon = optax.contrib.scale_by_muon(beta=config.momentum, weight_dimension_numbers=axes)
+        direction = optax.partition({"muon": optax.chain(muon, size), "adam": direction}, in_layers)
     return optax.chain(direction, optax.add_decayed_weights(config.weight_decay, matrices))
 
 

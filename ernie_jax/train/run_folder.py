@@ -14,9 +14,10 @@ from ernie_jax.corpus.vocabulary import Vocabulary
 from ernie_jax.data.schema import Head
 from ernie_jax.errors import UserError
 from ernie_jax.model.config import EncoderConfig
+from ernie_jax.train.migrations import upgraded
 from ernie_jax.train.stages import Stages
 
-VERSION = 1
+VERSION = 2
 MANIFEST = "run.json"
 
 _CHECKPOINT = re.compile(r"\d+(\.orbax-checkpoint-tmp.*|\.removed)?")
@@ -30,7 +31,7 @@ class RunFolder:
 
     @cached_property
     def manifest(self) -> dict[str, Any]:
-        return files.read_manifest(self.path / MANIFEST, "run", VERSION)
+        return upgraded(files.read_manifest(self.path / MANIFEST, "run", VERSION))
 
     @property
     def encoder(self) -> EncoderConfig:
@@ -130,13 +131,16 @@ class RunFolder:
             folders.require_empty(self.path)
             files.write_json(self.path / MANIFEST, {"version": VERSION, **definition})
         if changes := differences(self.manifest, {"version": VERSION, **definition}):
-            raise UserError(
-                f"{self.path} holds a run with another {changes}. "
-                "Repeat its command to resume it, or choose another --out."
-            )
+            raise self.mismatch(f"another {changes}")
         files.remove_partial(self.path)
         vocabulary.save(self.path)
-        files.write_text(self.path / "config.gin", config)
+        # It records how the run began. Nothing reads it back, and a user may have edited it.
+        if not (self.path / "config.gin").exists():
+            files.write_text(self.path / "config.gin", config)
+
+    def mismatch(self, what: str) -> UserError:
+        advice = "Repeat its command to resume it, or choose another --out."
+        return UserError(f"{self.path} holds a run with {what}. {advice}")
 
 
 def differences(there: Any, here: Any) -> str:

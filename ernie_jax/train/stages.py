@@ -1,6 +1,7 @@
 """The stage controller: which task each step trains."""
 
 import bisect
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -75,8 +76,23 @@ class Stages:
 
     @classmethod
     def plan(cls, strategy: str, budgets: Steps) -> "Stages":
-        stages = ({t: n for t, n in stage.items() if n} for stage in STRATEGIES[strategy](budgets))
-        return cls(tuple(stage for stage in stages if stage))
+        return cls._of(STRATEGIES[strategy](budgets))
+
+    @classmethod
+    def early_arrivals(cls, budgets: Steps, share: float) -> "Stages":
+        """Continual learning within that share of the steps; its last stage takes all the rest."""
+        stages = continual({task: math.ceil(share * steps) for task, steps in budgets.items()})
+        stages[-1] = {t: n - sum(s.get(t, 0) for s in stages[:-1]) for t, n in budgets.items()}
+        return cls._of(stages)
+
+    @classmethod
+    def _of(cls, stages: Sequence[Steps]) -> "Stages":
+        busy = ({task: steps for task, steps in stage.items() if steps} for stage in stages)
+        return cls(tuple(filter(None, busy)))
+
+    def followed_by(self, steps: int) -> "Stages":
+        """With one more stage, in the proportions of the last."""
+        return self._of([*self.stages, apportion(steps, self.stages[-1], {})])
 
     @classmethod
     def extension(cls, tasks: Sequence[str], known: int, total: int) -> "Stages":

@@ -8,38 +8,47 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ernie_jax.corpus.blend import Corpora, blend_of
+from ernie_jax.corpus.blend import Corpora, blend_of, tokens_per_pass
 from ernie_jax.corpus.hashing import Indices, key_of
-from ernie_jax.corpus.store import TRAIN, VALIDATION, Corpus
+from ernie_jax.corpus.store import TRAIN, Corpus
 from ernie_jax.data.batching import join, to_batch
 from ernie_jax.data.mixture import Batches, Mixture
 from ernie_jax.data.objective import Task
 from ernie_jax.data.schema import Batch, Head
 from ernie_jax.data.stream import Stream
-from ernie_jax.errors import UserError
+from ernie_jax.errors import UserError, require
 from ernie_jax.tasks.catalog import BUILT_IN, task_named
-from ernie_jax.tasks.default_recipe import default_tasks
+from ernie_jax.tasks.default_recipe import ARRIVAL_SHARE, default_tasks
 from ernie_jax.train.config import Run
 from ernie_jax.train.stages import Stages, apportion
 
 if TYPE_CHECKING:
     from ernie_jax.tasks.plain_seqio import PlainObjective
 
-_DEFAULT_STEPS = range(100, 1_000_001)
-
 
 class Curriculum:
     def __init__(
-        self, corpora: Corpora, run: Run, earlier: Sequence[str] = (), salt: str = ""
+        self,
+        corpora: Corpora,
+        run: Run,
+        earlier: Sequence[str] = (),
+        salt: str = "",
+        known_heads: Sequence[Head] = (),
+        begun: tuple[Sequence[str], Stages] | None = None,
     ) -> None:
-        """With `earlier` tasks, the schedule's are added to those, which stay in the mix."""
+        """With `earlier` tasks, the schedule's are added to those, which stay in the mix.
+
+        The `known_heads` of a trained model keep their kind. The tasks and stages of a run that
+        has `begun` take the place of the default schedule.
+        """
         self.earlier, self._seed = earlier, key_of(run.seed, salt) if salt else run.seed
         self.blend = blend_of(corpora)
         self.corpus = next(iter(self.blend))  # Any of them gives the vocabulary and the classes.
         self._users: dict[str, PlainObjective] = {}
-        shares = self._choose_tasks(run, earlier)
+        begun = begun if run.schedule.tasks is None else None
+        shares = self._choose_tasks(run, earlier, begun and begun[0])
         self.objectives = {o.name: o for task in self.tasks.values() for o in task.objectives}
-        self.heads = [objective.head(self.corpus) for objective in self.objectives.values()]
+        self.heads = self._make_heads(run, known_heads)
 
         for name in (
             {o.name for o in run.objectives} - {c.name for c in BUILT_IN} - self.objectives.keys()
@@ -51,23 +60,20 @@ class Curriculum:
         encoder = replace(
             shape,
             pieces=len(self.corpus.vocabulary.pieces),
-            positions=max(shape.positions, run.seq_len),
+            positions=max(shape.positions, run.long_seq_len or run.seq_len),
             sentence_types=max(shape.sentence_types, parts),
             task_types=max(shape.task_types, len(self.tasks)),
         )
         self.run = replace(run, encoder=encoder)
+        self.long = self.run.in_long_rows()
 
-        self._mixtures = self._open(TRAIN)
-        # A pass ends with the corpus that runs out first.
-        tokens = min(corpus.counts[TRAIN]["tokens"] / share for corpus, share in self.blend.items())
-        self.steps_per_pass = tokens / (run.batch_size * run.seq_len)
-        if earlier:
-            self.stages = Stages.extension(list(self.tasks), len(earlier), self._budget())
-        else:
-            caps = self._caps() if run.schedule.tasks is None else {}
-            self.stages = Stages.plan(
-                run.schedule.strategy, apportion(self._budget(), shares, caps)
-            )
+        self._mixtures = self.open(TRAIN, run.seq_len, self._seed)
+        if self.long:
+            self._long_mixtures = self.open(TRAIN, self.long.seq_len, key_of(self._seed, "long"))
+        self.steps_per_pass = tokens_per_pass(self.blend) / (run.batch_size * run.seq_len)
+        steps = run.planned_steps(tokens_per_pass(self.blend))
+        is_planned = begun and begun[1].planned == steps
+        self.stages = begun[1] if begun and is_planned else self._plan(steps, shares)
         if run.use_seqio:
             self._register_stages()
 
@@ -76,15 +82,21 @@ class Curriculum:
         """Fewer than were planned, once a stage has ended early."""
         return self.stages.ends[-1]
 
+    def run_at(self, step: int) -> Run:
+        """The settings that give that step's rows."""
+        is_last_stage = self.long and self.stages.at(step).stage == len(self.stages.stages)
+        return self.long if self.long and is_last_stage else self.run
+
     def batch(self, step: int, rows: Indices | None = None) -> Batch:
         """Some rows of the global batch at `step`, in ascending order; by default, all of them."""
-        turn = self.stages.at(step)
-        rows = np.arange(self.run.batch_size) if rows is None else rows
-        return self.batch_of(turn.task, turn.task_steps, rows)
+        turn, run = self.stages.at(step), self.run_at(step)
+        rows = np.arange(run.batch_size) if rows is None else rows
+        return self.batch_of(turn.task, turn.task_steps, rows, run)
 
-    def batch_of(self, task: str, number: int, rows: Indices) -> Batch:
+    def batch_of(self, task: str, number: int, rows: Indices, run: Run) -> Batch:
         id = list(self.tasks).index(task)
-        parts = self._mixtures[task].batch(number, self.run.batch_size, rows)
+        mixtures = self._mixtures if run.seq_len == self.run.seq_len else self._long_mixtures
+        parts = mixtures[task].batch(number, run.batch_size, rows)
         return join([to_batch(packed, self.heads, id, places) for packed, places in parts])
 
     def flops(self, tokens: float, attended: float, targets: Mapping[Head, float]) -> float:
@@ -94,18 +106,9 @@ class Curriculum:
         for head in (h for h, count in targets.items() if count and h.level == "replaced"):
             read, hidden = tokens, head.share * tokens
             generators += encoder.generator.training_flops(tokens, attended, hidden, hidden)
+        candidates = max((head.candidates for head, count in targets.items() if count), default=0)
+        encoder = replace(encoder, pieces=candidates or encoder.pieces)
         return encoder.training_flops(tokens, attended, read, masked) + generators
-
-    def held_out(self, microbatches: int) -> list[tuple[list[Batch], list[Head]]]:
-        """Fixed batches on which to judge each head, from the task that introduced it."""
-        run, sets = self.run, []
-        size = run.batch_size // microbatches
-        waiting = {head.name: head for head in self.heads}
-        for id, (name, mixture) in enumerate(self._open(VALIDATION).items()):
-            if heads := [waiting.pop(part) for part in name.split("+") if part in waiting]:
-                blocks = mixture.once(size, run.eval_batches, microbatches)
-                sets.append(([to_batch(b, self.heads, id, np.arange(size)) for b in blocks], heads))
-        return sets
 
     def passes(self, task: str) -> float | None:
         rows = self.stages.steps_until(self.steps)[task] * self.run.batch_size
@@ -118,6 +121,8 @@ class Curriculum:
             "corpus": [[corpus.fingerprint, weight] for corpus, weight in self.blend.items()],
             "steps": self.stages.planned,
             **run.definition(),
+            "compare_parts": run.compare_parts,
+            "long_rows": self.long and [run.long_seq_len, run.long_share, self.long.batch_size],
             "tasks": list(self.tasks),
             "stages": self.stages.stages,
             "patience": run.schedule.patience
@@ -126,12 +131,15 @@ class Curriculum:
             "heads": {head.name: asdict(head) for head in self.heads},
         }
 
-    def _choose_tasks(self, run: Run, earlier: Sequence[str]) -> dict[str, float]:
+    def _choose_tasks(
+        self, run: Run, earlier: Sequence[str], begun: Sequence[str] | None
+    ) -> dict[str, float]:
         """Sets `tasks` and `left_out`, and returns the tasks' shares."""
         asked = run.schedule.tasks
         self.left_out: dict[str, str] = {}
         if asked is None:
             asked, self.left_out = default_tasks(list(self.blend), run.objectives)
+            asked = begun or asked
         shares = dict(asked) if isinstance(asked, Mapping) else dict.fromkeys(asked, 1.0)
         others: list[str] = []
         # Only a user who has imported seqio can have registered a task with it.
@@ -152,9 +160,19 @@ class Curriculum:
             self.tasks[task.name] = task
         return dict(zip(list(self.tasks)[len(earlier) :], shares.values(), strict=True))
 
-    def _open(self, split: str) -> dict[str, Mixture]:
-        # Held-out examples do not follow the seed, so that runs compare.
-        length, seed = self.run.seq_len, self._seed if split == TRAIN else 0
+    def _make_heads(self, run: Run, known: Sequence[Head]) -> list[Head]:
+        parts = {
+            objective.name: task.source.parts
+            for task in self.tasks.values()
+            for objective in task.objectives
+            if objective.level == "sentence" and task.source.parts > 1 and run.compare_parts
+        }
+        parts |= {head.name: head.parts for head in known}
+        heads = (objective.head(self.corpus) for objective in self.objectives.values())
+        return [replace(head, parts=parts.get(head.name, 0)) for head in heads]
+
+    def open(self, split: str, length: int, seed: int) -> dict[str, Mixture]:
+        """Each task's rows."""
         streams: dict[str, list[tuple[Batches, float]]] = {name: [] for name in self.tasks}
         for corpus, weight, prefix, tasks in self._sources():
             if self.run.use_seqio:
@@ -194,17 +212,24 @@ class Curriculum:
                 members[task.name][registry.seqio_name(prefix, task.name)] = weight
         registry.register_stages(self.stages.stages, members)
 
-    def _budget(self) -> int:
-        run = self.run
-        if run.steps:
-            return run.steps
-        if run.tokens:
-            return math.ceil(run.tokens / (run.batch_size * run.seq_len))
-        steps = math.ceil((run.passes or run.default_passes) * self.steps_per_pass)
-        return steps if run.passes else min(max(steps, _DEFAULT_STEPS[0]), _DEFAULT_STEPS[-1])
+    def _plan(self, total: int, shares: Mapping[str, float]) -> Stages:
+        run, long_steps = self.run, math.ceil(self.run.long_share * total) if self.long else 0
+        require(long_steps < total, "With LONG_SEQ_LEN, the run needs steps for both lengths.")
+        steps, strategy = total - long_steps, run.schedule.strategy
+        if self.earlier:
+            stages = Stages.extension(list(self.tasks), len(self.earlier), steps)
+        elif run.schedule.tasks is not None:
+            stages = Stages.plan(strategy, apportion(steps, shares, {}))
+        elif strategy == "continual":
+            stages = Stages.early_arrivals(
+                apportion(steps, shares, self._caps(steps)), ARRIVAL_SHARE
+            )
+        else:
+            stages = Stages.plan(strategy, apportion(steps, shares, self._caps(steps)))
+        return stages.followed_by(long_steps)
 
-    def _caps(self) -> dict[str, int]:
-        passes = self.run.schedule.repeat_cap * max(1, self._budget() / self.steps_per_pass)
+    def _caps(self, steps: int) -> dict[str, int]:
+        passes = self.run.schedule.repeat_cap * max(1, steps / self.steps_per_pass)
         return {
             name: int(passes * mixture.rows_per_pass / self.run.batch_size)
             for name, mixture in self._mixtures.items()

@@ -42,15 +42,14 @@ class Downstream:
         encoder = start.model.encoder
         # Smaller encoders need larger steps.
         rate = _RATE_AT_BASE * (_BASE_SIZE / (encoder.layers * encoder.width)) ** 0.8
-        first = [
-            *start.defaults(),
-            settings.include("runs/finetune.gin"),
-            f"LEARNING_RATE = {rate:.2g}",
-            f"SEQ_LEN = {start.model.tuning.get('length', min(_LONGEST, encoder.positions))}",
-            f"CHECKPOINT_EVERY = {_CHECKPOINT_EVERY[self.hardware.platform]}",
-            *settings.statements(defaults or {}),
-        ]
-        self.run = settings.load(gin_files, gin_bindings, first=first).run
+        length = encoder.positions if encoder.is_modern else min(_LONGEST, encoder.positions)
+        values = {
+            "LEARNING_RATE": float(f"{rate:.2g}"),
+            "SEQ_LEN": start.model.tuning.get("length", length),
+            "CHECKPOINT_EVERY": _CHECKPOINT_EVERY[self.hardware.platform],
+        }
+        layers = [*start.defaults(), "runs/finetune.gin", values, defaults or {}]
+        self.run = settings.load(gin_files, gin_bindings, layers).run
         self.methods, self.config = settings.load_methods()
         start.require([], self.run)
         # Rows are padded to suit the mesh, so any batch size fits.

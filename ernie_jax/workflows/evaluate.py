@@ -11,15 +11,17 @@ from ernie_jax.model.parameters import initialize
 from ernie_jax.tasks.catalog import objectives_by_name
 from ernie_jax.train import mesh
 from ernie_jax.train.config import Run, Schedule
-from ernie_jax.train.evaluation import Evaluator, HeldOut, Report
+from ernie_jax.train.evaluation import Evaluator, Report
 from ernie_jax.train.hardware import Hardware, keep_compiled_steps
 from ernie_jax.train.pretraining import Pretrainer
 from ernie_jax.workflows import inheritance, run_display, settings
 from ernie_jax.workflows.curriculum import Curriculum
+from ernie_jax.workflows.held_out import held_out_sets
 from ernie_jax.workflows.start import Start
 from ernie_jax.workflows.terminal import Terminal
 
 _MASKING = ["knowledge_masking", "token_masking"]
+_LENGTH = 128
 
 
 def evaluate(
@@ -34,16 +36,16 @@ def evaluate(
     """Scores `model` (a run, a model's folder or a Hugging Face name) on each head that it has."""
     corpus = Corpus.of(corpus)
     start, terminal = Start.open(model), Terminal(quiet)
-    first = [*start.defaults(), settings.include("runs/evaluate.gin")]
-    if start.model.encoder.positions < 128:
-        first.append(f"SEQ_LEN = {start.model.encoder.positions}")
-    run = settings.load(gin_files, gin_bindings, first=first).run
+    length = {"SEQ_LEN": min(_LENGTH, start.model.encoder.positions)}
+    run = settings.load(
+        gin_files, gin_bindings, [*start.defaults(), "runs/evaluate.gin", length]
+    ).run
     start.require([corpus], run)
     names = _scorable(start.model, corpus, run)
     if not names:
         raise UserError(f"{model} has no masked-LM head, and no other that {corpus.folder} feeds.")
     run = replace(run, schedule=Schedule(tasks=names), use_seqio=False)
-    curriculum = Curriculum(corpus, run)
+    curriculum = Curriculum(corpus, run, known_heads=start.model.heads)
 
     keep_compiled_steps()
     hardware = Hardware.find()
@@ -62,7 +64,7 @@ def evaluate(
         shapes, 0, 0, inheritance.weights_for(start, shapes, trainer.heads, tasks)
     )
     terminal.progress("Scoring", 0, 1)
-    sets = [HeldOut(*pair) for pair in curriculum.held_out(trainer.microbatches)]
+    sets = held_out_sets(curriculum, trainer.microbatches)
     scores = Evaluator(trainer.score, sets)(parameters)
     if not scores:
         raise UserError(f"{corpus.folder} holds no text out. Prepare it with --validation FILE.")

@@ -19,10 +19,11 @@ def export(
     format: str | None = None,
     quiet: bool = False,
 ) -> Path:
-    """Writes the run's newest checkpoint, or that of `step`, as ERNIE, BERT, RoBERTa or ELECTRA.
+    """Writes the run's newest checkpoint, or that of `step`, for transformers.
 
-    The default is ELECTRA for a model that detects replaced tokens and has no masked-LM head,
-    else the kind of model that the run started from, else ERNIE.
+    The modern block is written as ModernBERT. For ERNIE's, the default is ELECTRA for a model that
+    detects replaced tokens and has no masked-LM head, else the kind of model that the run started
+    from, else ERNIE.
     """
     require_among("--format", format, (None, *hub.FORMATS))
     out = files.path_of(out)

@@ -19,6 +19,7 @@ from ernie_jax.train.rehearsal import Rehearsal, rehearse
 from ernie_jax.workflows import run_display, settings
 from ernie_jax.workflows.curriculum import Curriculum
 from ernie_jax.workflows.order import Order
+from ernie_jax.workflows.request import Request
 from ernie_jax.workflows.terminal import Terminal
 
 LOCAL = "local"
@@ -56,9 +57,9 @@ def plan(
     hardware = Hardware.of(cluster) if cluster else Hardware.find()
     # The default batch would be refused here, so plan for one that the user can ask for.
     rows = _ROWS_A_CHIP * hardware.devices if Run.batch_size % hardware.devices else None
-    first = [f"BATCH_SIZE = {rows}"] if rows else []
-    gin, first = (gin_files, gin_bindings), [*first, "Run.use_seqio = False"]
-    curriculum = Order.read(corpus, init, add_tasks, gin, hardware, first).curriculum
+    defaults = {"Run.use_seqio": False} | ({"BATCH_SIZE": rows} if rows else {})
+    request = Request.read(corpus, init, add_tasks, gin_files, gin_bindings)
+    curriculum = Order.new(request, hardware, [defaults]).curriculum
     run = curriculum.run
     shape = mesh.mesh_shape(curriculum.run, hardware)
 
@@ -128,11 +129,11 @@ def _time(curriculum: Curriculum, task: str, hosts: int) -> _Work:
     """Builds some of the first host's batches."""
     run = curriculum.run
     rows = np.arange(max(1, run.batch_size // hosts))
-    batch = curriculum.batch_of(task, 0, rows)  # This one also opens the shards.
+    batch = curriculum.batch_of(task, 0, rows, run)  # This one also opens the shards.
     count = int(np.clip(_TOKENS_TO_TIME / batch.tokens.size, 2, 50))
     start = time.thread_time()
     for number in range(1, count + 1):
-        curriculum.batch_of(task, number, rows)
+        curriculum.batch_of(task, number, rows, run)
     seconds = (time.thread_time() - start) / count
     targets = {
         head: (batch.targets[head.name].labels != UNSCORED).sum() for head in curriculum.heads

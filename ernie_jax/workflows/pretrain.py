@@ -18,10 +18,11 @@ from ernie_jax.train import hosts, mesh
 from ernie_jax.train.hardware import Hardware, keep_compiled_steps
 from ernie_jax.train.pretraining import Pretrainer
 from ernie_jax.train.run_folder import RunFolder, differences
-from ernie_jax.workflows import inheritance, settings
+from ernie_jax.workflows import inheritance, settings, timing
 from ernie_jax.workflows.advice import advising
 from ernie_jax.workflows.order import Order
-from ernie_jax.workflows.run_display import RunDisplay
+from ernie_jax.workflows.request import Request
+from ernie_jax.workflows.run_display import RunDisplay, expectations
 from ernie_jax.workflows.terminal import Terminal
 from ernie_jax.workflows.training import Training
 
@@ -32,6 +33,7 @@ def pretrain(
     *,
     init: str | Path | None = None,
     add_tasks: Sequence[str] = (),
+    minutes: float | None = None,
     gin_files: settings.GinFiles = (),
     gin_bindings: settings.Bindings = (),
     coordinator: str | None = None,
@@ -42,36 +44,71 @@ def pretrain(
 ) -> dict[str, Any]:
     """Trains an encoder in the folder `out`, or resumes the run that is there.
 
-    `corpus` is one corpus, a list, or weights by corpus. Returns the last line of
-    `metrics.jsonl`, with the held-out scores under `eval`.
+    `corpus` is one corpus, a list, or weights by corpus. With `minutes`, the size and the steps are
+    chosen to take that long. Returns the last line of `metrics.jsonl`, with the held-out scores
+    under `eval`.
     """
+    started = time.monotonic()
     hosts.join(coordinator, processes, process_id, host_timeout)
     terminal = Terminal(quiet or not hosts.is_first())
     with hosts.failing_together(), ExitStack() as stack:
         keep_compiled_steps()
         hardware, folder = Hardware.find(), RunFolder(files.path_of(out))
-        order = Order.read(corpus, init, add_tasks, (gin_files, gin_bindings), hardware)
-        curriculum = order.curriculum
-        grid = mesh.make_mesh(mesh.mesh_shape(curriculum.run, hardware))
-        trainer = Pretrainer(curriculum.run, curriculum.heads, hardware, grid)
-        notes = (
-            inheritance.notes(order.start, trainer, list(curriculum.tasks)) if order.start else []
-        )
-        _require_agreement(order)
+        stack.callback(terminal.clear)
         if hosts.is_first():
             folder.require_room()
             stack.enter_context(folders.locked(folder.path))
-            folder.begin(order.definition(), curriculum.corpus.vocabulary, order.config)
+        manifest = hosts.share(hosts.is_first() and folder.has_begun and folder.manifest)[0]
+        if manifest:
+            gin_files = _still_needed(gin_files)
+        request = Request.read(corpus, init, add_tasks, gin_files, gin_bindings, minutes)
+        if manifest:
+            order = Order.resumed(request, hardware, folder, manifest)
+        else:
+            flops = minutes and timing.flops_within(60 * minutes, hardware)
+            order = Order.new(request, hardware, flops=flops)
+        trainers = _trainers(order, hardware)
+        _require_agreement(order)
+        if minutes and not manifest:
+            terminal.progress("Compiling and timing the step", 0, 1)
+            with advising(trainers[0]):
+                steps = timing.steps_until(started + 60 * minutes, order.curriculum, trainers)
+            order = order.with_steps(steps)
+            if order.curriculum.run.encoder != trainers[0].run.encoder:
+                trainers = _trainers(order, hardware)
+
+        curriculum, trainer, start = order.curriculum, trainers[0], request.start
+        notes = inheritance.notes(start, trainer, list(curriculum.tasks)) if start else []
+        if hosts.is_first():
+            definition = order.definition() | {"request": order.record}
+            folder.begin(definition, curriculum.corpus.vocabulary, order.config)
         _require_one_folder(folder, host_timeout)
 
         display = RunDisplay(terminal, curriculum, trainer)
-        display.opening(notes)
-        stack.callback(terminal.clear)
+        display.opening(notes, None if start or manifest else expectations(curriculum))
         with advising(trainer):
-            training = Training(curriculum, trainer, folder, display)
+            training = Training(curriculum, trainers, folder, display)
             last = training.finish(partial(order.fresh_state, trainer), order.trained_heads)
         display.closing(last, folder.path)
         return last
+
+
+def _still_needed(gin_files: settings.GinFiles) -> settings.GinFiles:
+    """A begun run has stored its model, so it resumes even if its shipped file is gone."""
+    return [
+        file
+        for file in settings.listed(gin_files)
+        if settings.exists(file) or Path(file).parent != Path("models")
+    ]
+
+
+def _trainers(order: Order, hardware: Hardware) -> list[Pretrainer]:
+    """One for each length of row."""
+    curriculum = order.curriculum
+    return [
+        Pretrainer(run, curriculum.heads, hardware, mesh.make_mesh(mesh.mesh_shape(run, hardware)))
+        for run in filter(None, (curriculum.run, curriculum.long))
+    ]
 
 
 def _require_agreement(order: Order) -> None:

@@ -9,12 +9,15 @@ from typing import Any, NamedTuple
 import jax
 
 from ernie_jax.corpus.store import TRAIN, Corpus
-from ernie_jax.train.evaluation import Report
+from ernie_jax.train.evaluation import Report, interval
 from ernie_jax.train.hardware import Hardware
 from ernie_jax.train.mesh import AXES
 from ernie_jax.train.pretraining import Pretrainer
 from ernie_jax.workflows.curriculum import Curriculum
 from ernie_jax.workflows.terminal import Terminal, finish_time
+
+_LITTLE_TEXT, _VERY_LITTLE_TEXT = 1e8, 3e6  # Tokens.
+_PUBLIC_MODEL = "answerdotai/ModernBERT-base"
 
 
 class Setup(NamedTuple):
@@ -34,9 +37,12 @@ def describe(
     if setup.hosts > 1:
         axes += f", on {setup.hosts} hosts"
     budget = f"{steps:,} steps, {steps / curriculum.steps_per_pass:,.2f} passes over the text"
-    if not (run.steps or run.tokens or run.passes):
-        budget += " (the default; set TRAIN_STEPS, TRAIN_TOKENS or TRAIN_PASSES)"
-    shape = f"{run.encoder.layers} layers of width {run.encoder.width}"
+    if not run.has_budget:
+        budget += " (the default; give --minutes, or set TRAIN_STEPS, TRAIN_TOKENS or TRAIN_PASSES)"
+    batch = f"{run.batch_size:,} rows of {run.seq_len:,} tokens"
+    if long := curriculum.long:
+        batch += f"; in the last stage, {long.batch_size:,} of {long.seq_len:,}"
+    shape = f"{run.encoder.block} block, {run.encoder.layers} layers of width {run.encoder.width}"
     terminal.table(
         [
             ("model", f"{shape}, {setup.weights / 1e6:,.1f}M weights"),
@@ -48,7 +54,8 @@ def describe(
             ),
             ("mesh", f"{setup.hardware.devices} x {setup.hardware.kind}: {axes}"),
             ("kernel", f"{setup.kernel} attention, {setup.dtype}"),
-            ("batch", f"{run.batch_size:,} rows of {run.seq_len:,} tokens"),
+            ("batch", batch),
+            ("optimizer", f"{run.optimizer.name}, peak rate {run.optimizer.learning_rate:g}"),
             ("budget", budget),
             ("schedule", f"{run.schedule.strategy}, {len(curriculum.stages.stages)} stage(s)"),
             *(("left out", f"{name}: {why}") for name, why in curriculum.left_out.items()),
@@ -75,19 +82,36 @@ def _corpus_row(curriculum: Curriculum, corpus: Corpus) -> tuple[str, str]:
     return "corpus", f"{corpus.folder}: {share:.1%} of the rows, about {passes:,.2f} passes"
 
 
+def expectations(curriculum: Curriculum) -> str | None:
+    """What training from scratch can give, if there is little text."""
+    tokens = sum(corpus.counts[TRAIN]["tokens"] for corpus in curriculum.blend)
+    if tokens >= _LITTLE_TEXT:
+        return None
+    gives = (
+        "its common words and phrases" if tokens < _VERY_LITTLE_TEXT else "basic grammar and topics"
+    )
+    return (
+        f"From {tokens:,} tokens, a new encoder can learn {gives}; public encoders have read "
+        "billions. For the best model of this text, adapt one: prepare it with --tokenizer "
+        f"{_PUBLIC_MODEL}, and pretrain with --init {_PUBLIC_MODEL}."
+    )
+
+
 def tabulate(terminal: Terminal, scores: Report) -> None:
     terminal.table(
         (
             (
                 name,
-                *(f"{score[key]:.1%}" for key in ("accuracy", "chance")),
+                f"{score['accuracy']:.1%}",
+                "{:.1%} to {:.1%}".format(*interval(score["accuracy"], score["targets"])),
+                f"{score['chance']:.1%}",
                 *(f"{score[key]:.3f}" for key in ("loss", "chance_loss")),
                 f"{score['targets']:,}",
             )
             for name, score in scores.items()
         ),
-        ("objective", "accuracy", "chance", "loss", "chance", "targets"),
-        right=5,
+        ("objective", "accuracy", "95% interval", "guessing", "loss", "guessing", "targets"),
+        right=6,
     )
 
 
@@ -100,7 +124,7 @@ class RunDisplay:
     def say(self, text: str) -> None:
         self._terminal.say(text)
 
-    def opening(self, notes: Sequence[tuple[str, str]]) -> None:
+    def opening(self, notes: Sequence[tuple[str, str]], advice: str | None) -> None:
         trainer = self._trainer
         self._terminal.say(
             f"Pre-training on {', '.join(str(c.folder) for c in self._curriculum.blend)}"
@@ -108,6 +132,8 @@ class RunDisplay:
         shape, how = trainer.mesh.axis_sizes, (trainer.kernel.name, trainer.backend.dtype)
         setup = Setup(trainer.hardware, jax.process_count(), shape, *how, trainer.weights)
         describe(self._terminal, self._curriculum, setup, notes)
+        if advice:
+            self._terminal.say(f"{advice}\n")
 
     def starting(self, done: int) -> None:
         terminal = self._terminal

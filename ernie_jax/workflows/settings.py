@@ -25,11 +25,12 @@ from ernie_jax.train.config import Layout, Optimizer, Run, Schedule
 GinFiles = Sequence[str | Path]
 # Gin statements such as "SEED = 1", or Python values by name.
 Bindings = Sequence[str] | Mapping[str, Any]
+# Each is a shipped file, or values by name. Values are bound as they are, and never parsed, since
+# they may come from a model's or a run's files.
+Defaults = Sequence[str | Mapping[str, Any]]
 
 SHIPPED = Path(ernie_jax.__file__).parent / "configs"
 _DEFAULTS = ("runs/pretrain.gin", "schedules/default.gin")
-_FOR_CPU = ("models/small.gin", "runs/cpu.gin")
-_FOR_ACCELERATORS = ("models/base.gin",)
 
 _PARTS = {"encoder": EncoderConfig, "schedule": Schedule, "optimizer": Optimizer, "layout": Layout}
 _METHODS = typing.get_type_hints(Methods)
@@ -46,23 +47,17 @@ class Settings(NamedTuple):
     operative: str  # As gin text.
 
 
-def load(
-    files: GinFiles = (), bindings: Bindings = (), on_cpu: bool = False, first: Sequence[str] = ()
-) -> Settings:
-    """The defaults, the statements `first`, the user's files in order, then the bindings."""
-    if isinstance(bindings, Mapping):
-        bindings = statements(bindings)
+def load(files: GinFiles = (), bindings: Bindings = (), defaults: Defaults = ()) -> Settings:
+    """The general defaults, these `defaults`, the user's files in order, then the bindings."""
     gin.clear_config()
-    for name in (*_DEFAULTS, *(_FOR_CPU if on_cpu else _FOR_ACCELERATORS)):
-        gin.parse_config_file(str(SHIPPED / name))
-    gin.parse_config(list(first))
+    for layer in (*_DEFAULTS, *defaults):
+        if isinstance(layer, str):
+            gin.parse_config_file(str(SHIPPED / layer))
+        else:
+            for name, value in layer.items():
+                gin.bind_parameter(name if "." in name else f"%{name}", value)
     known = _macros()
-    for file in [files] if isinstance(files, str | Path) else files:
-        with _importing_from((path := _find(file)).parent):
-            _parse(gin.parse_config_file, str(path), str(file))
-    for binding in [bindings] if isinstance(bindings, str) else bindings:
-        with _importing_from(Path()):
-            _parse(gin.parse_config, binding, f"--gin.{binding}")
+    _parse_users(files, bindings)
     # Gin would take a misspelt macro as a new one, and the run would go on without it.
     for name in _macros() - known - set(re.findall(r"%(\w+)", gin.config_str())):
         raise UserError(f"Nothing uses the gin macro {name}.{nearest(name, known)}")
@@ -80,13 +75,39 @@ def load_methods() -> tuple[Methods, str]:
     return methods, gin.operative_config_str()
 
 
-def statements(values: Mapping[str, Any]) -> list[str]:
-    return [f"{name} = {value!r}" for name, value in values.items()]
+def given_names(files: GinFiles, bindings: Bindings) -> set[str]:
+    """All that the user's files and bindings set. A setting that has a macro goes by that."""
+    gin.clear_config()
+    _parse_users(files, bindings)
+    macros = dict(re.findall(r"^(\S+) = %(\w+)$", (SHIPPED / _DEFAULTS[0]).read_text(), re.M))
+    return {macros.get(n, n) for n in re.findall(r"^([\w./]+) = ", gin.config_str(), re.M)}
 
 
-def include(name: str) -> str:
-    """The gin statement that loads a shipped file."""
-    return f"include {str(SHIPPED / name)!r}"
+def listed(files: GinFiles) -> list[str | Path]:
+    return [files] if isinstance(files, str | Path) else list(files)
+
+
+def exists(file: str | Path) -> bool:
+    return Path(file).is_file() or (SHIPPED / file).is_file()
+
+
+def values_of(cls: type, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Stored fields of a class of settings, under their names in gin."""
+    fields = {field.name for field in dataclasses.fields(cls)}
+    for name in values.keys() - fields:
+        raise UserError(f"The model or run sets {name!r}, which {cls.__name__} does not have.")
+    return {f"{cls.__name__}.{name}": value for name, value in values.items()}
+
+
+def _parse_users(files: GinFiles, bindings: Bindings) -> None:
+    if isinstance(bindings, Mapping):
+        bindings = [f"{name} = {value!r}" for name, value in bindings.items()]
+    for file in listed(files):
+        with _importing_from((path := _find(file)).parent):
+            _parse(gin.parse_config_file, str(path), str(file))
+    for binding in [bindings] if isinstance(bindings, str) else bindings:
+        with _importing_from(Path()):
+            _parse(gin.parse_config, binding, f"--gin.{binding}")
 
 
 @contextmanager
@@ -100,9 +121,8 @@ def _importing_from(folder: Path) -> Iterator[None]:
 
 
 def _find(file: str | Path) -> Path:
-    for path in (Path(file), SHIPPED / file):
-        if path.is_file():
-            return path
+    if exists(file):
+        return Path(file) if Path(file).is_file() else SHIPPED / file
     near = [*_shipped(), *map(str, Path(file).parent.glob("*.gin"))]
     raise UserError(f"There is no gin file {file}.{nearest(str(file), near)}")
 

@@ -17,6 +17,7 @@ from ernie_jax.corpus.store import Corpus
 from ernie_jax.errors import UserError, require
 from ernie_jax.hub.load import load
 from ernie_jax.hub.trained import Trained
+from ernie_jax.model.config import EncoderConfig
 from ernie_jax.model.parameters import Parameters, part_of
 from ernie_jax.model_files import ModelFiles
 from ernie_jax.tasks.catalog import BUILT_IN
@@ -27,7 +28,10 @@ from ernie_jax.workflows.export import load_trained
 
 # A third of the rate from scratch, which also falls with the width.
 _RATE_AT_BASE, _BASE_WIDTH = 1e-4, 768
-_FIXED = ("layers", "width", "table_width", "heads", "feed_forward", "activation", "norm_epsilon")
+_FIXED = (
+    *("block", "layers", "width", "table_width", "heads", "feed_forward"),
+    *("activation", "norm_epsilon", "attention_bias"),
+)
 
 
 @dataclass(frozen=True)
@@ -94,10 +98,10 @@ class Start:
             self, model=replace(self.model, parameters={**self.model.parameters, **weights})
         )
 
-    def defaults(self, extending: bool = False) -> list[str]:
-        """Gin statements, which the user's own settings override."""
+    def defaults(self, extending: bool = False) -> settings.Defaults:
+        """The user's own settings override them."""
         encoder = self.model.encoder
-        values = {f"EncoderConfig.{name}": value for name, value in asdict(encoder).items()}
+        values = settings.values_of(EncoderConfig, asdict(encoder))
         values["LEARNING_RATE"] = float(f"{_RATE_AT_BASE * _BASE_WIDTH / encoder.width:.2g}")
         if encoder.positions < Run.seq_len:
             values["SEQ_LEN"] = encoder.positions
@@ -115,8 +119,8 @@ class Start:
         for cls in BUILT_IN:
             if extending or cls.level != "vocabulary":
                 chosen = self.model.objectives.get(cls.name, {})
-                values |= {f"{cls.__name__}.{name}": value for name, value in chosen.items()}
-        return [settings.include("runs/adapt.gin"), *settings.statements(values)]
+                values |= settings.values_of(cls, chosen)
+        return ["runs/adapt.gin", values]
 
     def require(self, corpora: Sequence[Corpus], run: Run) -> None:
         for corpus in corpora:
@@ -132,8 +136,9 @@ class Start:
                     f"The settings make the encoder's {name} {ours}, but {self.name} has {theirs}. "
                     "Leave the shape to the model: drop models/*.gin and EncoderConfig's bindings."
                 )
-        if run.seq_len > (positions := self.model.encoder.positions):
-            raise UserError(f"SEQ_LEN = {run.seq_len}, but {self.name} has {positions} positions.")
+        length, positions = run.long_seq_len or run.seq_len, self.model.encoder.positions
+        if length > positions and not run.encoder.is_modern:  # Rotary positions have no table.
+            raise UserError(f"SEQ_LEN = {length}, but {self.name} has {positions} positions.")
 
     @cached_property
     def checksum(self) -> str:

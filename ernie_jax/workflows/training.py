@@ -1,12 +1,13 @@
 """A run from its newest checkpoint to its end: when to score, save, end a stage and stop."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from typing import Any
 
 from ernie_jax.train import hosts, loop, mesh
-from ernie_jax.train.evaluation import Evaluator, HeldOut, Report
+from ernie_jax.train.evaluation import Evaluator, Report
 from ernie_jax.train.keeper import Line, resumed
 from ernie_jax.train.optimizer import learning_rate
 from ernie_jax.train.plateau import has_converged
@@ -15,6 +16,7 @@ from ernie_jax.train.profiler import Profiler
 from ernie_jax.train.run_folder import RunFolder
 from ernie_jax.train.step import Inputs, State
 from ernie_jax.workflows.curriculum import Curriculum
+from ernie_jax.workflows.held_out import MORE_AT_THE_END, held_out_sets
 from ernie_jax.workflows.run_display import RunDisplay
 
 # Scoring at the end of a shorter stage would cost more than the stage did.
@@ -23,11 +25,17 @@ _SHORTEST_SCORED_STAGE = 50
 
 class Training:
     def __init__(
-        self, curriculum: Curriculum, trainer: Pretrainer, folder: RunFolder, display: RunDisplay
+        self,
+        curriculum: Curriculum,
+        trainers: Sequence[Pretrainer],
+        folder: RunFolder,
+        display: RunDisplay,
     ) -> None:
-        self._curriculum, self._trainer, self._run = curriculum, trainer, curriculum.run
+        """There is a trainer for each length of row. The first also scores."""
+        self._curriculum, self._trainer, self._run = curriculum, trainers[0], curriculum.run
+        self._trainers = {trainer.run.seq_len: trainer for trainer in trainers}
+        self._rows = {t: mesh.local_rows(t.mesh, t.run.batch_size) for t in trainers}
         self._folder, self._display = folder, display
-        self._rows = mesh.local_rows(trainer.mesh, self._run.batch_size)
         self._profiler = Profiler(
             self._run.profile_steps if hosts.is_first() else (), folder.tensorboard
         )
@@ -48,8 +56,8 @@ class Training:
                 return dict(line)
 
             state = State(**items) if items else fresh_state()
-            held_out = curriculum.held_out(trainer.microbatches)
-            self._evaluate = Evaluator(trainer.score, [HeldOut(*pair) for pair in held_out])
+            held_out = held_out_sets(curriculum, trainer.microbatches, MORE_AT_THE_END)
+            self._evaluate = Evaluator(trainer.score, held_out)
             if not done and trained_heads:
                 scores = self._evaluate(state.parameters)
                 self._before = {name: scores[name] for name in scores if name in trained_heads}
@@ -63,9 +71,7 @@ class Training:
     def _train(self, state: State, done: int) -> tuple[State, Line]:
         """To the end, or to where a stage ends early: the batches built ahead are then wrong."""
         stages, steps = self._curriculum.stages, range(done + 1, self._curriculum.steps + 1)
-        with closing(
-            loop.train(self._trainer.step, state, self._inputs, steps, self._pauses)
-        ) as run:
+        with closing(loop.train(self._step, state, self._inputs, steps, self._pauses)) as run:
             for finished in run:
                 line = self._record(finished)
                 if self._curriculum.stages is not stages:
@@ -77,7 +83,7 @@ class Training:
         step, state, line = finished.step, finished.state, self._line(finished)
         self._profiler.after(step)
         if state and self._scores(step):
-            line["eval"] = self._evaluate(state.parameters)
+            line["eval"] = self._evaluate(state.parameters, step == self._curriculum.steps)
         if step == 1 and self._before:
             line["eval_before"] = self._before
         self._display.step(line)
@@ -112,10 +118,13 @@ class Training:
             self._keeper.needs_state(step) or self._scores(step) or self._profiler.needs_pause(step)
         )
 
+    def _step(self, state: State, inputs: Inputs) -> Any:
+        return self._trainers[inputs.batch.tokens.shape[1]].step(state, inputs)
+
     def _inputs(self, step: int) -> Inputs:
-        return self._trainer.inputs(
-            step, self._curriculum.batch(step, self._rows), self._rate(step)
-        )
+        trainer = self._trainers[self._curriculum.run_at(step).seq_len]
+        batch = self._curriculum.batch(step, self._rows[trainer])
+        return trainer.inputs(step, batch, self._rate(step))
 
     def _rate(self, step: int) -> float:
         stages = self._curriculum.stages

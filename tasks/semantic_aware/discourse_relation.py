@@ -16,12 +16,13 @@ _FEWEST_PAIRS = 10
 class DiscourseRelation(Objective):
     name = "discourse_relation"
     level = "sentence"
+    keep_junctions: bool = True  # See `Source`.
 
     def classes(self, corpus: Corpus) -> Sequence[str]:
         return list(corpus.manifest["markers"])
 
     def source(self) -> Source:
-        return MinedPairs("discourse")
+        return MinedPairs("discourse", keep_junctions=self.keep_junctions)
 
     def missing(self, counts: Counter[str]) -> str | None:
         if counts["marked_pairs"] < _FEWEST_PAIRS:

@@ -19,12 +19,13 @@ from ernie_jax.data.objective import Objective
 class SentenceDistance(Objective):
     name = "sentence_distance"
     level = "sentence"
+    keep_junctions: bool = True  # See `Source`.
 
     def classes(self, corpus: Corpus) -> Sequence[str]:
         return "adjacent", "same document", "different documents"
 
     def source(self) -> Source:
-        return SentencePairs()
+        return SentencePairs(keep_junctions=self.keep_junctions)
 
     def missing(self, counts: Counter[str]) -> str | None:
         if not counts["anchors"]:

@@ -30,6 +30,7 @@ class SentenceReordering(Objective):
     name = "sentence_reordering"
     level = "sentence"
     pieces: int = 3
+    keep_junctions: bool = True  # See `Source`.
 
     def __post_init__(self) -> None:
         if not 2 <= self.pieces <= _MOST_PIECES:
@@ -39,7 +40,7 @@ class SentenceReordering(Objective):
         return [f"order {' '.join(str(i + 1) for i in order)}" for order in orders(self.pieces)]
 
     def source(self) -> Source:
-        return ShuffledPassages(self.pieces)
+        return ShuffledPassages(self.pieces, keep_junctions=self.keep_junctions)
 
     def missing(self, counts: Counter[str]) -> str | None:
         if counts["longest_document"] < self.pieces:

@@ -14,7 +14,7 @@ from ernie_jax.corpus.store import Corpus
 from ernie_jax.data.block import SPECIAL, Block, Ints
 from ernie_jax.data.objective import Objective
 from ernie_jax.data.schema import UNSCORED, Head
-from ernie_jax.errors import UserError
+from ernie_jax.errors import UserError, require_at_least
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,13 +23,21 @@ class KnowledgeMasking(Objective):
     level = "vocabulary"
     # The flags that a token must have to begin what is hidden whole.
     unit: ClassVar[int] = UNIT_START
-    # The shares of those that become [MASK], and random pieces. The rest stay.
-    fates: ClassVar[tuple[float, float]] = 0.8, 0.1
     rate: float = MASKING_RATE
+    mask_share: float = 0.8  # Of the hidden units. Half of the others become random pieces.
+    candidates: int = 0  # For a sampled softmax over so many pieces. 0 is the whole vocabulary.
 
     def __post_init__(self) -> None:
         if not 0 < self.rate < 1:
             raise UserError(f"{type(self).__name__}.rate must be between 0 and 1.")
+        if not 0 <= self.mask_share <= 1:
+            raise UserError(f"{type(self).__name__}.mask_share must be from 0 to 1.")
+        require_at_least(0, {f"{type(self).__name__}.candidates": self.candidates})
+
+    @property
+    def fates(self) -> tuple[float, float]:
+        """The shares of the hidden units that become [MASK], and random pieces. The rest stay."""
+        return float(self.mask_share), (1 - self.mask_share) / 2
 
     def classes(self, corpus: Corpus) -> Sequence[str]:
         return corpus.vocabulary.pieces
@@ -40,7 +48,8 @@ class KnowledgeMasking(Objective):
         return None
 
     def head(self, corpus: Corpus) -> Head:
-        return replace(super().head(corpus), share=self.rate)
+        head = replace(super().head(corpus), share=self.rate)
+        return replace(head, candidates=self.candidates * (self.candidates < head.classes))
 
     def label(self, block: Block) -> Ints:
         labels = np.full_like(block.tokens, UNSCORED)

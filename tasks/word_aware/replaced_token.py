@@ -12,8 +12,12 @@ class ReplacedToken(TokenMasking):
     """The labels are the generator's. The detector's follow from what it draws."""
 
     name = "replaced_token"
-    fates = 0.85, 0.0
+    mask_share: float = 0.85
     weight: float = 50.0  # Of the detector's loss; the generator's is 1.
+
+    @property
+    def fates(self) -> tuple[float, float]:
+        return float(self.mask_share), 0.0
 
     def head(self, corpus: Corpus) -> Head:
         return replace(super().head(corpus), level="replaced")

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from ernie_jax.model.attention import Heads, attention_by_head, masked_attention
+from ernie_jax.model.attention import Heads, attention_by_head, masked_attention, within
 from ernie_jax.model.backend import Backend
-from ernie_jax.model.encoder import Attend, Ids
 from ernie_jax.model.heads import Model
+from ernie_jax.model.layers import Attend, Ids
 from ernie_jax.model.norm import States
 
 
@@ -42,13 +42,15 @@ def widened(x: Array, more: int, axis: int) -> Array:
 
 
 def read_source(model: Model, source: Texts, backend: Backend) -> tuple[Cache, States]:
-    layers = []
+    layers, places = [], jnp.arange(source.tokens.shape[1])
 
-    def attend(q: Heads, k: Heads, v: Heads) -> Heads:
+    def attend(q: Heads, k: Heads, v: Heads, window: int | None) -> Heads:
         layers.append((jnp.moveaxis(k, 1, 3), v.swapaxes(1, 2)))
-        return masked_attention(q, k, v, source.real[:, None, None])
+        return masked_attention(
+            q, k, v, source.real[:, None, None] & within(window, places, places)
+        )
 
-    positions = jnp.broadcast_to(jnp.arange(source.tokens.shape[1]), source.tokens.shape)
+    positions = jnp.broadcast_to(places, source.tokens.shape)
     states = _run(model, source.tokens, positions, 0, attend, backend)
     return Cache(layers, source), states
 
@@ -72,15 +74,19 @@ def advance(
     own = at + jnp.arange(beams)[:, None] == jnp.arange(earlier.shape[-1])
     seen = earlier | own
     mask = jnp.concatenate([seen, seen | jnp.roll(own, beams, -1)], 1)[:, None]
+    start = cache.source.lengths[:, None]
+    positions = start + step + jnp.arange(2 * beams) // beams
+    slots, width = jnp.arange(earlier.shape[-1]), cache.source.tokens.shape[1]
+    key_positions = jnp.where(slots < width, slots, start + (slots - width) // beams)
 
-    def attend(q: Heads, k: Heads, v: Heads) -> Heads:
+    def attend(q: Heads, k: Heads, v: Heads, window: int | None) -> Heads:
         keys, values = cache.layers[len(layers)]
         keys = jax.lax.dynamic_update_slice_in_dim(keys, jnp.moveaxis(k, 1, 3), at, 3)
         values = jax.lax.dynamic_update_slice_in_dim(values, v.swapaxes(1, 2), at, 2)
         layers.append((keys, values))
-        return attention_by_head(q.swapaxes(1, 2), keys.mT, values, mask).swapaxes(1, 2)
+        near = mask & within(window, positions, key_positions)[:, None]
+        return attention_by_head(q.swapaxes(1, 2), keys.mT, values, near).swapaxes(1, 2)
 
-    positions = cache.source.lengths[:, None] + step + jnp.arange(2 * beams) // beams
     only = jnp.broadcast_to(jnp.arange(beams, 2 * beams), (rows, beams))
     states = _run(model, pairs.reshape(rows, -1), positions, 1, attend, backend, only)
     return cache._replace(layers=layers), states, seen
@@ -94,19 +100,22 @@ def read_targets(
     (rows, count, length), layers = tokens.shape, iter(cache.layers)
     real = jnp.repeat(cache.source.real[:, None], length, 1)
     causal = jnp.broadcast_to(jnp.tri(length, dtype=bool), (rows, length, length))
-    mask = jnp.repeat(jnp.concatenate([real, causal], -1), count, 0)[:, None]
+    seen = jnp.concatenate([real, causal], -1)
+    own = cache.source.lengths[:, None] + jnp.arange(length)
+    key_positions = jnp.hstack([jnp.indices(cache.source.tokens.shape)[1], own])
 
-    def attend(*new: Heads) -> Heads:
-        q, k, v = (x.reshape(-1, length, *x.shape[2:]).swapaxes(1, 2) for x in new)
+    def attend(q: Heads, k: Heads, v: Heads, window: int | None) -> Heads:
+        shape = q.shape
+        q, k, v = (x.reshape(-1, length, *shape[2:]).swapaxes(1, 2) for x in (q, k, v))
+        mask = jnp.repeat(seen & within(window, own, key_positions), count, 0)[:, None]
         keys, values = next(layers)
         keys, values = (
             jnp.concatenate([jnp.repeat(old, count, 0), x], 2)
             for old, x in ((keys.mT, k), (values, v))
         )
-        return attention_by_head(q, keys, values, mask).swapaxes(1, 2).reshape(new[0].shape)
+        return attention_by_head(q, keys, values, mask).swapaxes(1, 2).reshape(shape)
 
-    positions = cache.source.lengths[:, None] + jnp.tile(jnp.arange(length), count)
-    states = _run(model, tokens.reshape(rows, -1), positions, 1, attend, backend)
+    states = _run(model, tokens.reshape(rows, -1), jnp.tile(own, count), 1, attend, backend)
     return states.reshape(rows, count, length, -1)
 
 

@@ -21,8 +21,8 @@ from ernie_jax.adapt.windows import Window
 from ernie_jax.data.schema import Batch, Head
 from ernie_jax.model.backend import Backend
 from ernie_jax.model.config import EncoderConfig
-from ernie_jax.model.encoder import Dense
 from ernie_jax.model.heads import Model
+from ernie_jax.model.layers import Dense
 from ernie_jax.model.norm import States
 from ernie_jax.model.parameters import Blueprint, Parameters
 from ernie_jax.train.step import Goal, Scalars

@@ -5,7 +5,6 @@ position of the piece that it names, the last one [SEP]. No other token sees it.
 """
 
 from collections.abc import Sequence
-from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,11 +14,11 @@ from ernie_jax.adapt.packing import HEAD
 from ernie_jax.adapt.windows import Window
 from ernie_jax.corpus.vocabulary import Vocabulary
 from ernie_jax.data.schema import UNSCORED, Batch
-from ernie_jax.model.attention import masked_attention, same_example
+from ernie_jax.model.attention import Heads, masked_attention, same_example, within
 from ernie_jax.model.backend import Backend
 from ernie_jax.model.dropout import noise_for
-from ernie_jax.model.encoder import Ids, gather
 from ernie_jax.model.heads import Model
+from ernie_jax.model.layers import Ids, gather
 from ernie_jax.model.norm import States
 
 
@@ -51,7 +50,10 @@ def encode(
     query, seen = batch.positions[:, :, None], batch.positions[:, None]
     is_earlier = (in_target % 2 == 0)[:, None] & (seen < query)
     mask = together & (in_source[:, None] | is_earlier | (seen == query))
-    attend = partial(masked_attention, mask=mask[:, None])
+
+    def attend(q: Heads, k: Heads, v: Heads, window: int | None) -> Heads:
+        return masked_attention(q, k, v, (mask & within(window, positions, positions))[:, None])
+
     ids = batch.tokens, positions, batch.sentence_ids, batch.task
     return model.encoder(*ids, attend, backend, noise_for(batch, key), only)
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from ernie_jax.model.dropout import scramble
-from ernie_jax.model.encoder import gather
+from ernie_jax.model.layers import gather
 from ernie_jax.model.sampling import draw
 
 NEVER = -1e9  # Also the logit of the pieces that only pad the vocabulary.

@@ -127,11 +127,14 @@ class Kind(ABC):
         return Epochs.of(windows, budget).plan(windows, budget, self.labels_by_token)
 
     def goal(self, blueprint: Blueprint[Model], heads: Sequence[Head], backend: Backend) -> Goal:
+        is_modern = "pooler.norm.scale" in blueprint.shapes
+        uses_pooler = self.head.level == "sentence" or (self.head.level == "token" and is_modern)
+
         def count(batch: Batch) -> Scalars:
             targets = batch.segments.max(1).sum()
             if self.labels_by_token:
                 targets = (batch.targets[HEAD].labels != UNSCORED).sum()
-            return {f"heads.{HEAD}": targets, "pooler": targets * (self.head.level == "sentence")}
+            return {f"heads.{HEAD}": targets, "pooler": targets * uses_pooler}
 
         def loss(
             trained: Parameters, frozen: Parameters, batch: Batch, totals: Scalars, key: Array

@@ -21,8 +21,8 @@ from ernie_jax.data.schema import UNSCORED, Batch, Head
 from ernie_jax.model.backend import Backend
 from ernie_jax.model.config import EncoderConfig
 from ernie_jax.model.dropout import noise_for
-from ernie_jax.model.encoder import weight
 from ernie_jax.model.heads import Detector, Model
+from ernie_jax.model.layers import weight
 from ernie_jax.model.parameters import Parameters
 
 

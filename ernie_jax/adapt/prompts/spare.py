@@ -8,8 +8,8 @@ from ernie_jax.data.schema import Batch, Head
 from ernie_jax.model.backend import Backend
 from ernie_jax.model.config import EncoderConfig
 from ernie_jax.model.dropout import Noise
-from ernie_jax.model.encoder import Ids, weight
 from ernie_jax.model.heads import Model
+from ernie_jax.model.layers import Ids, weight
 from ernie_jax.model.norm import States
 
 SPARE = "spare"

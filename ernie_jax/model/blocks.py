@@ -1,0 +1,121 @@
+"""The two kinds of layer: ERNIE's and ModernBERT's.
+
+Each returns the states of every position, or with `only`, of those alone.
+"""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array
+
+from ernie_jax.model.activation import gate
+from ernie_jax.model.attention import Heads
+from ernie_jax.model.backend import Backend
+from ernie_jax.model.config import EncoderConfig
+from ernie_jax.model.dropout import Noise, dropout
+from ernie_jax.model.layers import Attend, Dense, Ids, Norm, gather
+from ernie_jax.model.norm import States
+
+
+class ErnieLayer(nnx.Module):
+    """BERT's: each sublayer is followed by a norm, and positions come with the embeddings."""
+
+    def __init__(self, config: EncoderConfig, number: int) -> None:
+        self.config = config
+        width = config.width
+        self.query, self.key, self.value = (Dense(width, width) for _ in range(3))
+        self.output, self.attention_norm = Dense(width, width), Norm(width, config.norm_epsilon)
+        self.up, self.down = Dense(width, config.feed_forward), Dense(config.feed_forward, width)
+        self.feed_forward_norm = Norm(width, config.norm_epsilon)
+
+    def __call__(
+        self,
+        x: States,
+        positions: Ids,
+        noise: Noise | None,
+        only: Ids | None,
+        attend: Attend,
+        backend: Backend,
+    ) -> States:
+        config = self.config
+        by_head = (*x.shape[:2], config.heads, config.head_size)
+        # The key's bias adds the same to all of a query's scores, so softmax ignores it.
+        q, k, v = (y.reshape(by_head) for y in (self.query(x), self.key.product(x), self.value(x)))
+        context = attend(q, k, v, window=None).reshape(x.shape)
+        if only is not None:
+            x, context, noise = jax.tree.map(partial(gather, positions=only), (x, context, noise))
+
+        def finish(x: States, inner: Array, dense: Dense, norm: Norm, site: int) -> States:
+            weights = dense.bias[...], norm.scale[...], norm.bias[...]
+            settings = noise and noise.at(site), config.dropout, config.norm_epsilon
+            return backend.place(backend.add_norm(x, dense.product(inner), weights, *settings))
+
+        x = finish(x, context, self.output, self.attention_norm, 0)
+        hidden = backend.activate(self.up.product(x), self.up.bias[...], config.activation)
+        return finish(x, hidden, self.down, self.feed_forward_norm, 1)
+
+
+class ModernLayer(nnx.Module):
+    """ModernBERT's: pre-norm, rotary positions, a gated feed-forward, and perhaps a window."""
+
+    def __init__(self, config: EncoderConfig, number: int) -> None:
+        self.config, self.number = config, number
+        width, inner = config.width, config.feed_forward
+        if number:  # The first layer reads the embeddings' norm.
+            self.attention_norm = Norm(width, config.norm_epsilon, use_bias=False)
+        self.query, self.key, self.value, self.output = (
+            Dense(width, width, config.attention_bias) for _ in range(4)
+        )
+        self.feed_forward_norm = Norm(width, config.norm_epsilon, use_bias=False)
+        self.gate, self.up = (Dense(width, inner, use_bias=False) for _ in range(2))
+        self.down = Dense(inner, width, use_bias=False)
+
+    def __call__(
+        self,
+        x: States,
+        positions: Ids,
+        noise: Noise | None,
+        only: Ids | None,
+        attend: Attend,
+        backend: Backend,
+    ) -> States:
+        config = self.config
+        by_head = (*x.shape[:2], config.heads, config.head_size)
+        normal = self.attention_norm(x) if self.number else x
+        q, k, v = (dense(normal).reshape(by_head) for dense in (self.query, self.key, self.value))
+        q, k = (rotate(y, positions, rotary_speeds(config, self.number)) for y in (q, k))
+        context = attend(q, k, v, window=config.window_of(self.number)).reshape(x.shape)
+        if only is not None:
+            x, context, noise = jax.tree.map(partial(gather, positions=only), (x, context, noise))
+
+        def add(x: States, update: States, site: int) -> States:
+            return backend.place(x + dropout(update, noise and noise.at(site), config.dropout))
+
+        x = add(x, self.output(context), 0)
+        normal = self.feed_forward_norm(x)
+        return add(x, self.down(gate(self.gate(normal), self.up(normal), config.activation)), 1)
+
+
+LAYERS = {"ernie": ErnieLayer, "modern": ModernLayer}
+
+
+def rotary_speeds(config: EncoderConfig, layer: int) -> np.ndarray:
+    """Radians a position, for each pair of a head's units.
+
+    Rounded as transformers rounds them: over thousands of positions, the last bit shows.
+    """
+    base = config.local_rotary_base if config.window_of(layer) else config.rotary_base
+    exponents = np.arange(0, config.head_size, 2, dtype=np.float32) / config.head_size
+    return 1 / np.float32(np.float64(base) ** exponents)
+
+
+def rotate(x: Heads, positions: Ids, speeds: np.ndarray) -> Heads:
+    """Unit `i` of a head is paired with the unit half a head further on."""
+    angles, half = positions[:, :, None, None] * speeds, len(speeds)
+    eye = np.eye(half, dtype=np.float32)
+    with jax.default_matmul_precision("highest"):
+        cos, sin = jnp.cos(angles) @ np.hstack([eye, eye]), jnp.sin(angles) @ np.hstack([-eye, eye])
+    return (x * cos + jnp.roll(x, half, -1) * sin).astype(x.dtype)

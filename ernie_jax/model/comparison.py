@@ -1,0 +1,51 @@
+"""A sentence-level head that compares an example's parts.
+
+A head on [CLS] alone must wait for attention to learn to carry both parts there and relate them,
+and in a short run it stays at chance. A product of the parts' states shows at once what they share.
+"""
+
+from itertools import permutations
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float
+
+from ernie_jax.data.schema import Head
+from ernie_jax.model.config import EncoderConfig
+from ernie_jax.model.layers import Dense, Ids, gather
+from ernie_jax.model.norm import States, normalize
+
+_FEATURES = 32  # For each ordered pair of parts.
+
+
+class PartsHead(nnx.Module):
+    """Every pair of parts goes through the same weights, so each example teaches them all."""
+
+    def __init__(self, config: EncoderConfig, head: Head) -> None:
+        self.parts, width = head.parts, config.width
+        self.earlier, self.later = (Dense(2 * width, _FEATURES) for _ in range(2))
+        self.shared = Dense(width, _FEATURES)
+        pairs = head.parts * (head.parts - 1)
+        self.classifier = Dense(pairs * _FEATURES + width + head.parts, head.classes)
+
+    def __call__(
+        self, states: States, pooled: Array, segments: Ids, sentence_ids: Ids
+    ) -> Float[Array, "rows slots classes"]:
+        rows, slots, width = pooled.shape
+        owners = jnp.where(segments > 0, (segments - 1) * self.parts + sentence_ids, -1)
+        is_own = jax.nn.one_hot(owners, slots * self.parts, dtype=states.dtype, axis=1)
+        # A part's first word says most about what came before it. The first part's follows [CLS].
+        openings = is_own.argmax(2) + (jnp.arange(slots * self.parts) % self.parts == 0)
+        means, firsts = (
+            normalize(x, 1.0)[0].astype(states.dtype).reshape(rows, slots, self.parts, width)
+            for x in (is_own @ states, gather(states, openings))
+        )
+        present = is_own.max(2).reshape(rows, slots, self.parts, 1)
+        both = jnp.concatenate([means, firsts], -1)
+        earlier, later = self.earlier(both), self.later(both)
+        i, j = map(list, zip(*permutations(range(self.parts), 2), strict=True))
+        pairs = earlier[:, :, i] + later[:, :, j] + self.shared(means[:, :, i] * means[:, :, j])
+        pairs = jax.nn.gelu(pairs) * present[:, :, i] * present[:, :, j]
+        features = pairs.reshape(rows, slots, -1), pooled, present[..., 0]
+        return self.classifier(jnp.concatenate(features, -1))

@@ -1,0 +1,41 @@
+"""Bringing an earlier version's `run.json` up to date as it is read. The file stays as it is."""
+
+from typing import Any
+
+# What version 1 had no setting for, with the values that it worked by.
+_ENCODER = {
+    "block": "ernie",
+    "window": 64,
+    "global_every": 3,
+    "rotary_base": 160_000.0,
+    "local_rotary_base": 10_000.0,
+    "attention_bias": False,
+}
+_OPTIMIZER = {"decay_share": 1.0, "momentum": 0.95}
+_OBJECTIVES: dict[str, dict[str, Any]] = {
+    "knowledge_masking": {"mask_share": 0.8, "candidates": 0},
+    "token_masking": {"mask_share": 0.8, "candidates": 0},
+    "replaced_token": {"mask_share": 0.85, "candidates": 0},
+    "sentence_reordering": {"keep_junctions": False},
+    "sentence_distance": {"keep_junctions": False},
+    "discourse_relation": {"keep_junctions": False},
+}
+_PRETRAINING = {"compare_parts": False, "long_rows": None, "request": None}
+
+
+def upgraded(manifest: dict[str, Any]) -> dict[str, Any]:
+    if manifest["version"] != 1:
+        return manifest
+    return {
+        **manifest,
+        **({} if "tuning" in manifest else _PRETRAINING),
+        "version": 2,
+        "encoder": manifest["encoder"] | _ENCODER,
+        "optimizer": manifest["optimizer"] | _OPTIMIZER,
+        "objectives": {
+            n: own | _OBJECTIVES.get(n, {}) for n, own in manifest["objectives"].items()
+        },
+        "heads": {
+            name: head | {"parts": 0, "candidates": 0} for name, head in manifest["heads"].items()
+        },
+    }
