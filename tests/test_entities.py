@@ -51,6 +51,12 @@ def test_the_built_in_rules(sentence, names):
     assert [sentence[a:b] for a, b in sorted(predicted([sentence]))] == names
 
 
+@pytest.mark.parametrize("word", ["於", "後", "終於", "位於"])
+def test_a_traditional_preposition_is_no_part_of_a_name(word):
+    sentence = f"北京{word}去年下雪"
+    assert [sentence[a:b] for a, b in predicted([sentence])] == ["北京"]
+
+
 def test_a_list_replaces_the_rules_or_joins_them(prepare, tmp_path, capsys):
     listed = put(tmp_path / "names.txt", "\ufeff" + "\r\n\r\n".join(f"{n}\tDRUG" for n in NAMES))
     texts.write_json_lines(tmp_path / "a.jsonl", TEXTS)

@@ -135,6 +135,8 @@ def _chinese_words(text: Text, kinds: NDArray[np.uint8]) -> tuple[Indices, Mask]
     places = np.flatnonzero(kinds[text.codes] == HANZI)
     apart = np.flatnonzero(np.diff(places) > 1) + 1
     runs = np.insert(text.codes[places], apart, ord(" ")).tobytes().decode("utf-32-le")
+    # jieba's dictionary takes these traditional forms of "at" and "after" for surnames.
+    runs = runs.replace("於", "于").replace("後", "后")
     tagged = [pair for pair in rjieba.tag(runs) if pair[0] != " "]
     starts = ragged.offsets_of([len(word) for word, _ in tagged])[:-1]
     return places[starts], np.array([tag in _NAME_TAGS for _, tag in tagged], np.bool_)
