@@ -27,6 +27,10 @@ CASES = {
         {"token_document", *STRUCTURE, *PAIRS},
     ),
     "no capitals": ([text.lower() for text in PROSE], {"capitalization", "ir_relevance"}),
+    "four capitals": (
+        [text.lower() for text in PROSE] + ["We met Ada, Bob and Cy."],
+        {"capitalization", "ir_relevance"},
+    ),
     "no word lists": ([text.translate(CYRILLIC) for text in PROSE], PAIRS),
     "no word in two sentences": (
         [f"It is it, is it. We go {n} we go now. So be so, be so." for n in range(20)],

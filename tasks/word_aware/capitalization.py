@@ -13,6 +13,9 @@ from ernie_jax.data.objective import Objective
 from ernie_jax.data.schema import UNSCORED
 from ernie_jax.tasks.word_aware.knowledge_masking import KnowledgeMasking
 
+# With less of the rarer case, always guessing the other is all that there is to learn.
+_FEWEST_WORDS, _LEAST_SHARE = 20, 0.01
+
 
 @dataclass(frozen=True, kw_only=True)
 class Capitalization(Objective):
@@ -25,8 +28,11 @@ class Capitalization(Objective):
     def missing(self, counts: Counter[str]) -> str | None:
         if 10 * counts["cased_words"] < max(1, counts["words"]):
             return "under a tenth of its words are in a script with capitals"
-        if counts["capitalized_words"] in (0, counts["cased_words"]):
-            return "its words are all in one case"
+        rarer = min(
+            counts["capitalized_words"], counts["cased_words"] - counts["capitalized_words"]
+        )
+        if rarer < max(_FEWEST_WORDS, _LEAST_SHARE * counts["cased_words"]):
+            return f"its words are all in one case{f' but for {rarer:,}' if rarer else ''}"
         return None
 
     def label(self, block: Block) -> Ints:
