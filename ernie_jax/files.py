@@ -136,6 +136,8 @@ def read_manifest(path: Path, kind: str, version: int) -> dict[str, Any]:
             raise UserError(f"{path.parent} does not exist.{nearest_to(path.parent)}") from None
         message = f"{path.parent} is not a {kind}, or not a whole one: no {path.name}."
         raise UserError(message) from None
+    if not isinstance(manifest, dict):
+        raise UserError(f"{path} must hold a JSON object.")
     if manifest.get("version") != version:
         raise UserError(
             f"{path.parent} is a {kind} of format version {manifest.get('version')}; "

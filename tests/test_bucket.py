@@ -68,7 +68,8 @@ def test_prepare_reads_and_writes_a_bucket_as_it_does_a_disk(server, documents, 
     texts.write_json_lines(local / "a.jsonl", documents[:60])
     packed = gzip.compress(texts.write_json_lines(tmp_path / "b", documents[60:]).read_bytes())
     (local / "b #1?" / "é.jsonl.gz").write_bytes(packed)
-    for name in (".hidden.txt", "a.png", "model/tokenizer.json", "model/notes.txt"):
+    model = (f"model/{name}" for name in ("tokenizer.json", "run.json", "notes.txt"))
+    for name in (".hidden.txt", "a.png", *model):
         (local / name).write_text("Not to be read.")
     for name, content in contents(local).items():
         server.put(f"text/{name}", content)

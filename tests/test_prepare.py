@@ -1,5 +1,7 @@
 import json
 import os
+import random
+import re
 import signal
 import subprocess
 import time
@@ -79,11 +81,29 @@ def test_names_phrases_and_chinese_words_are_units(corpus):
         ["A short line that goes\non in lower case.\n", "Next paragraph.\n"],
         ["Late that evening he went to visit his friend\nJohn Smith in town. ", "It rained.\n"],
         ["他说：“走吧。”", "We left. ", "天黑了！", "对吗？\n"],
+        ["它建于去年。", "2001年停工！", "GPS很弱？", "3名工人。\n"],
+        ["他读了《走吧！2001》和“好。3个”。", "OK。\n"],
+        ["She said “Stop. Go home.” and left. ", "It rained.\n\n", "The end.\n"],
+        *(
+            [f"Ada said {a}We left at dawn. ", "Dr. Lee didn't speak for an hour. "]
+            + [f"Then the box fell off.{b} ", "Nobody knew.\n"]
+            for a, b in ("“”", '""', "''", "‘’", "«»")
+        ),
+        ["他说：「我们天亮就出发了。", "3个小时没有人说话。", "后来箱子掉了。」", "对吗？\n"],
     ],
 )
 def test_sentences(sentences):
     text = "".join(sentences).strip()
     assert split_sentences(text) == sentences
+
+
+def test_sentences_lose_no_character():
+    rng = random.Random(0)
+    parts = ["We left at dawn today. ", "It was late", "北京很大。", *" \n\n\t\"'“”()。!3"]
+    for _ in range(3000):
+        text = f"A{''.join(rng.choices(parts, [8, 3, 3] + [1] * 13, k=20))}".strip()
+        sentences = split_sentences(text)
+        assert "".join(sentences) == text + "\n" and all(map(str.strip, sentences))
 
 
 def test_copies_stay_on_one_side_of_the_split(documents, tmp_path):
@@ -218,6 +238,70 @@ def test_damage_and_newer_formats_are_named(text_file, tmp_path):
     (tmp_path / "corpus.json").write_text(json.dumps({"version": 99}))
     with pytest.raises(UserError, match="version 99"):
         Corpus(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [
+        ("splits.train[0].file", "../../other.safetensors"),
+        ("splits.train[0].file", "/tmp/other.safetensors"),
+        ("splits.validation[0].checksum", "../notes.txt"),
+        ("splits.train[0].counts", {"tokens": -1}),
+        ("splits.train", None),
+        ("markers", "a\nimport os"),
+        ("click_log", "no"),
+    ],
+)
+def test_a_manifest_that_does_not_fit_is_refused_by_field(corpus, tmp_path, field, value):
+    inner = manifest = json.loads((corpus.folder / "corpus.json").read_text())
+    *way, last = re.findall(r"\w+", field)
+    for step in way:
+        inner = inner[int(step) if step.isdigit() else step]
+    inner[last] = value
+    (tmp_path / "corpus.json").write_text(json.dumps(manifest))
+    with pytest.raises(UserError, match=rf"corpus.json .*\$.{re.escape(field)}"):
+        Corpus(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("receipts/0-0", {"parts": ["../../a.text"]}, r"inside its folder - at `\$.parts"),
+        ("receipts/train-text-000000.safetensors", {"counts": 3}, r"\$.counts"),
+        ("fitted", None, "is damaged"),
+    ],
+)
+def test_a_damaged_receipt_is_named_and_costs_no_other_work(
+    corpus, text_file, tmp_path, name, change, message
+):
+    def prepare(out):
+        return ernie_jax.prepare(text_file, tmp_path / out, tokenizer=corpus.folder, limit=20)
+
+    stop = mock.patch.object(Vocabulary, "save", side_effect=KeyboardInterrupt)
+    with stop, pytest.raises(KeyboardInterrupt):
+        prepare("out")
+    (path,) = tmp_path.glob(f"out/.partial*/{name}")
+    path.write_text(json.dumps(change and json.loads(path.read_text()) | change))
+    before = contents(tmp_path / "out")
+    with pytest.raises(UserError, match=f"{name} .*{message}"):
+        prepare("out")
+    assert contents(tmp_path / "out") == before
+    path.unlink()
+    assert contents(prepare("out").folder) == contents(prepare("fresh").folder)
+
+
+@pytest.mark.parametrize("name", ["proj [v2]", "a*b", "what?", "[", "a b"])
+def test_paths_work_as_typed(corpus, documents, tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    # The others are what the names would match as patterns.
+    for number, folder in enumerate([name, "proj v", "a-b", "whats"]):
+        (tmp_path / folder).mkdir()
+        texts.write_json_lines(tmp_path / folder / f"{folder}.jsonl", [documents[number]])
+    expected = [[squeeze(s) for s in documents[0].sentences]]
+    for number, given in enumerate([name, f"{name}/{name}.jsonl", f"{name}/*.jsonl"]):
+        out = f"out {name}/{name}{number}"
+        ernie_jax.prepare(given, out, tokenizer=corpus.folder)
+        assert stored_documents(Corpus(out), "train") == expected
 
 
 def test_a_tfds_data_set(documents, tmp_path, monkeypatch):

@@ -54,6 +54,65 @@ def test_folders_and_globs_leave_out_what_is_not_text(tmp_path):
     assert read(tmp_path / "**" / "a.*") == [("", "deep/a.txt")]
 
 
+def test_text_beside_a_tokenizer_is_read_and_a_model_is_counted(tmp_path):
+    for name in """
+        news/a.txt news/tokenizer.json news/vocab.txt news/tokenizer_config.json news/deep/b.txt
+        words/vocab.txt run/run.json run/tokenizer.json run/logs/notes.txt
+        bert/config.json bert/pytorch_model.bin bert/vocab.txt bert/README.md
+    """.split():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(name)
+    for given in (tmp_path, tmp_path / "*"):
+        skipped = Counter()
+        found = [text for _, text in read(given, skipped=skipped)]
+        assert found == ["news/a.txt", "news/deep/b.txt", "words/vocab.txt"]
+        assert skipped == {
+            "files of a tokenizer": 3,
+            "folders that hold a corpus, a run or a model": 2,
+        }
+
+
+def test_terminal_codes_leave_nothing():
+    coloured = "\x1b[1;31mError\x1b(B\x1b[m in \x1b]8;;file:///a\x1b\\a.py\x1b]8;;\x07 [0m\x1b[2K"
+    assert clean(coloured) == "Error in a.py [0m"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.xml", "<a>One.\nTwo.\nThree.\n", "line 1: this is XML or HTML"),
+        ("a.txt", "\n<!DOCTYPE html>\nOne.\nTwo.\n", "line 2: this is XML or HTML"),
+        ("a", '<?xml version="1.0"?><a>One.</a>', "line 1: this is XML or HTML"),
+        ("a.txt", "<DOC>\n<TEXT>\nOne.\nTwo.\nThree.\nFour.\n</TEXT>\n</DOC>\n", "XML or HTML"),
+        ("a.txt", "<p>One.</p>\n<p>Two.</p>\n<br>\n", "XML or HTML"),
+        ("a.txt", "1\tOne.\t\n2\tTwo.\tgood\n", "line 1: this is a table.* .tsv"),
+        ("a.txt", "Export\n\n" + "One.\tpos\n" * 9, "line 3: this is a table"),
+        ("a.txt", 'id\tText\n1\t"One.\nTwo.\nThree."\n', "line 1: this is a table.* .tsv"),
+        ("a.txt", "id,text\n1,One.\n", "line 1: this is a table.* .csv"),
+    ],
+)
+def test_markup_and_tables_are_not_read_as_prose(tmp_path, name, content, message):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(UserError, match=message):
+        read(tmp_path / name)
+    assert read(tmp_path / name, layout="file")[0][1].split() == content.split()
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.txt", "\tIndented prose.\n\tMore of it.\t\n"),
+        ("a.txt", "1.\tA heading\nSome prose.\nAnd more.\n"),
+        ("a.txt", "<unk> opens this line\n<user> said so\n"),
+        ("a.txt", "Mind, body, and all that is left of them.\nYes, all.\n"),
+        ("a.md", "<h1>Tea</h1>\n<p>A leaf.</p>\nProse.\n"),
+    ],
+)
+def test_prose_with_a_tab_or_a_tag_is_prose(tmp_path, name, content):
+    (tmp_path / name).write_text(content)
+    assert [text for _, text in read(tmp_path / name)] == list(map(str.strip, content.splitlines()))
+
+
 def test_what_a_document_is_in_plain_text(tmp_path):
     path = tmp_path / "0.txt"
     path.write_text("a\nb\n")

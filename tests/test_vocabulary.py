@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 import tokenizers
-from transformers import AutoTokenizer
+from transformers import AddedToken, AutoTokenizer, BertTokenizer
 
 import ernie_jax
 from ernie_jax import UserError
@@ -121,6 +121,88 @@ def test_roberta_goes_with_the_corpora_that_were_stored_for_it():
     ]
     stored["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": steps}
     assert borrow_vocabulary(ModelFiles(name)).encodes_as(Vocabulary(json.dumps(stored)))
+
+
+ADDED = ["heart failure", "covid-19", "[E1]", "[/E1]", "<ent>", "Naïve", "北京", "ing", "a.b c"]
+NEAR = (
+    "heart Heart failure FAILURE covid COVID-19 - 19 [e1] naive café singing 北 京 a.b c .".split()
+)
+
+
+def small_bert():
+    letters = [*"abcdefghijklmnopqrstuvwxyzéïABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789北京"]
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "heart", *"-.[]/<>", *letters]
+    pieces += [f"##{letter}" for letter in letters]
+    return BertTokenizer({piece: id for id, piece in enumerate(pieces)})
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_added_tokens_and_edited_settings_give_the_ids_of_transformers(corpus, tmp_path, seed):
+    rng, folder = random.Random(seed), tmp_path / "model"
+    hub = {0: "answerdotai/ModernBERT-base", 1: "FacebookAI/roberta-base"}
+    if seed in hub:
+        theirs = fetched(hub[seed], add_prefix_space=seed == 1)
+    else:
+        theirs = AutoTokenizer.from_pretrained(corpus.folder) if seed < 6 else small_bert()
+    # Half of the cases have no token that spans words.
+    for piece in rng.sample([t for t in ADDED if seed % 2 or " " not in t], 5):
+        flags = {name: rng.random() < 0.3 for name in ("lstrip", "single_word", "special")}
+        token = AddedToken(piece, rstrip=seed % 4 == 3 and rng.random() < 0.3, **flags)
+        theirs.add_tokens([token], special_tokens=flags["special"])
+    theirs.save_pretrained(folder)
+    settings = json.loads((folder / "tokenizer_config.json").read_text())
+    for name in ("do_lower_case", "strip_accents", "tokenize_chinese_chars"):
+        settings[name] = rng.random() < 0.5
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+
+    text = odd_documents(ADDED + NEAR, [*SPACES, "\x85"])
+    source = texts.write_json_lines(tmp_path / "a.jsonl", text)
+    made = ernie_jax.prepare(source, tmp_path / "out", tokenizer=folder, quiet=True)
+    if seed == 1:  # RoBERTa's corpus has one space between words.
+        text = [" ".join(document.split()) for document in text]
+    expected = AutoTokenizer.from_pretrained(made.folder)(text, add_special_tokens=False).input_ids
+    assert sorted(stored_ids(made)) == sorted(expected)
+    assert list(map(made.vocabulary.encode, text)) == expected
+    # RoBERTa's own option puts a space after each added token too.
+    if seed != 1:
+        original = AutoTokenizer.from_pretrained(folder)
+        assert original(text, add_special_tokens=False).input_ids == expected
+    control = [made.vocabulary.special[role] for role in ("cls", "sep", "mask", "pad")]
+    spelt = " ".join(made.vocabulary.pieces[id] for id in control)
+    assert not set(control) & set(made.vocabulary.encode(spelt))
+
+
+def test_special_tokens_that_only_the_settings_name(tmp_path):
+    pieces = [*small_bert().get_vocab(), "[unused1]"]
+    (tmp_path / "vocab.txt").write_text("\n".join(pieces))
+    (tmp_path / "added_tokens.json").write_text(json.dumps({"[E1]": len(pieces)}))
+    settings = {"tokenizer_class": "BertTokenizer", "do_lower_case": True}
+    settings["additional_special_tokens"] = ["[E1]", "[unused1]"]
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
+    text = "a [E1] [e1] b[unused1]"
+    expected = AutoTokenizer.from_pretrained(tmp_path).encode(text, add_special_tokens=False)
+    assert borrow_vocabulary(ModelFiles(tmp_path)).encode(text) == expected
+    (tmp_path / "tokenizer_config.json").write_text('{"strip_accents": "no"}')
+    with pytest.raises(UserError, match=r"tokenizer_config.json.*\$.strip_accents"):
+        borrow_vocabulary(ModelFiles(tmp_path))
+
+
+def test_the_unknown_share_is_reported_or_refused(tmp_path, capsys):
+    small_bert().save_pretrained(tmp_path / "model")
+
+    def prepare(text, **options):
+        source = texts.write_json_lines(tmp_path / "a.jsonl", text)
+        return ernie_jax.prepare(source, tmp_path / "out", tokenizer=tmp_path / "model", **options)
+
+    # The second has few unknown tokens, but each swallows a clause.
+    for text, share in (("кот спит на ковре", 100), (f"a b c d e f g h i {'ก' * 80}", 10)):
+        with pytest.raises(UserError, match=rf"{share}% of its tokens would be \[UNK\]"):
+            prepare([text])
+        assert not (tmp_path / "out").exists()
+    # A rare language fills half of the sample, but does not count for half.
+    text = [f"{'heart ' * 16}{n}" for n in range(100, 195)] + [f"{'я ' * 18}{n}" for n in range(5)]
+    prepare(text, gin_bindings={"CorpusSettings.sample_bytes": 500})
+    assert f"{90 / 1900:.2%} of the tokens (90)" in capsys.readouterr().out
 
 
 def test_a_vocabulary_past_sixteen_bits(tmp_path):

@@ -54,6 +54,9 @@ def prepare(
     ] = False,
     validation: Annotated[str | None, Option(help="Hold out this text, not a share.")] = None,
     limit: Annotated[int | None, Option(help="Read only this many documents.")] = None,
+    keep_repeats: Annotated[
+        bool, Option("--keep-repeats", help="Train on every copy of a repeated document.")
+    ] = False,
     workers: Annotated[int | None, Option(help="Processes; by default one a core.")] = None,
     documents: Annotated[
         str | None,
@@ -85,6 +88,7 @@ def prepare(
         entity_rules=entity_rules,
         validation=validation,
         limit=limit,
+        keep_repeats=keep_repeats,
         workers=workers,
         documents=documents,
         text_field=text_field,

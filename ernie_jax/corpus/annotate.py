@@ -1,10 +1,10 @@
 """From documents to a shard. It sees nothing but its documents and what the sample fitted."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
+import msgspec
 import numpy as np
-import orjson
 import safetensors.numpy
 from numpy.typing import NDArray
 
@@ -33,15 +33,16 @@ class Fitted:
     entities: EntityFinder
 
     def to_bytes(self) -> bytes:
-        texts = orjson.dumps([self.vocabulary.definition, asdict(self.entities)])
+        texts = msgspec.json.encode([self.vocabulary.definition, self.entities])
         arrays = {"phrases": self.phrases, "marker_rates": self.marker_rates}
         return safetensors.numpy.save({"texts": np.frombuffer(texts, np.uint8), **arrays})
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "Fitted":
         arrays = safetensors.numpy.load(content)
-        definition, entities = orjson.loads(arrays.pop("texts").tobytes())
-        return cls(Vocabulary(definition), entities=EntityFinder(**entities), **arrays)
+        texts = arrays["texts"].tobytes()
+        definition, entities = msgspec.json.decode(texts, type=tuple[str, EntityFinder])
+        return cls(Vocabulary(definition), arrays["phrases"], arrays["marker_rates"], entities)
 
 
 def sentences_of(documents: Sequence[Document]) -> tuple[list[str], Indices]:

@@ -2,24 +2,27 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
 
+import msgspec
 import numpy as np
+from safetensors import SafetensorError
 from xxhash import xxh3_64_hexdigest
 
 from ernie_jax import __version__, files
 from ernie_jax.corpus import annotate, counts, discourse, selection, spool, store, workspace
+from ernie_jax.corpus.coverage import require_coverage
 from ernie_jax.corpus.documents import LANGUAGES
 from ernie_jax.corpus.entities import EntityFinder
-from ernie_jax.corpus.hashing import key_of
+from ernie_jax.corpus.hashing import Indices, key_of
 from ernie_jax.corpus.inputs import Input
 from ernie_jax.corpus.markers import MARKERS
 from ernie_jax.corpus.phrases import mine_phrases
 from ernie_jax.corpus.settings import CorpusSettings
+from ernie_jax.corpus.splits import Part, split
 from ernie_jax.corpus.spool import Reference, Slice, Spool
 from ernie_jax.corpus.unigram import train_vocabulary
 from ernie_jax.corpus.vocabulary import Vocabulary
@@ -42,6 +45,7 @@ class Request:
     vocab_size: int | None = None
     cased: bool = False
     limit: int | None = None
+    keep_repeats: bool = False
     entities: EntityFinder = EntityFinder()
     settings: CorpusSettings = CorpusSettings()
 
@@ -50,15 +54,6 @@ class Request:
         """Equal for requests that make the same corpus."""
         inputs = [[i.identity for i in some] for some in (self.text, self.validation, self.clicks)]
         return f"{key_of(__version__, inputs, replace(self, text=(), validation=(), clicks=())):x}"
-
-
-@dataclass(frozen=True)
-class _Part:
-    """The text or the click log of one split."""
-
-    split: str
-    is_clicks: bool
-    slices: Callable[[], Iterable[Slice]]
 
 
 def build(
@@ -77,26 +72,33 @@ def build(
 
 def _build(
     request: Request, space: Workspace, skipped: Counter[str], progress: Progress
-) -> dict[str, Any]:
+) -> store.Manifest:
     """Writes all but the manifest, and returns that."""
     text, given, clicks = _spool(request, space, progress)
     skipped["empty documents"] += text.empty + given.empty
     skipped["click rows with no query or title"] += clicks.empty
-    parts = _split(text, given, clicks, request.settings, skipped)
+    parts, text = split(text, given, clicks, request.settings, request.keep_repeats, skipped)
+    languages, sizes = np.zeros((2, len(LANGUAGES)), np.int64)
+    for _, entries in text:
+        languages += np.bincount(entries["language"], minlength=len(LANGUAGES))
+        np.add.at(sizes, entries["language"], entries["size"])
 
     progress("Fitting the vocabulary and phrases", 0, 1)
     stored = space.scratch / "fitted"
     if not stored.exists():
         training = (s for part in parts if part.split == store.TRAIN for s in part.slices())
         sample = selection.sample(training, request.settings.sample_bytes)
-        files.write_bytes(stored, _fit(sample, request).to_bytes())
+        files.write_bytes(stored, _fit(sample, sizes, request).to_bytes())
     content = files.read_bytes(stored)
-    fitted = annotate.Fitted.from_bytes(content)
+    try:
+        fitted = annotate.Fitted.from_bytes(content)
+    except (SafetensorError, KeyError, msgspec.DecodeError) as error:
+        raise workspace.DamagedWork(f"{stored} is damaged: {error}") from None
+    # Workers load the spaCy pipeline that it names.
+    if fitted.entities != request.entities:
+        raise workspace.DamagedWork(f"{stored} names other entities than this command.")
 
     splits = _write_shards(parts, (stored, xxh3_64_hexdigest(content)), space, request, progress)
-    languages = np.zeros(len(LANGUAGES), np.int64)
-    for _, entries in text:
-        languages += np.bincount(entries["language"], minlength=len(LANGUAGES))
     fitted.vocabulary.save(space.out)
     return {
         "version": store.VERSION,
@@ -105,7 +107,7 @@ def _build(
         "skipped": dict(+skipped),
         "click_log": bool(request.clicks),
         "phrases": len(fitted.phrases),
-        "markers": MARKERS,
+        "markers": list(MARKERS),
         "splits": splits,
     }
 
@@ -124,7 +126,10 @@ def _spool(request: Request, space: Workspace, progress: Progress) -> list[Spool
             name = f"{kind}-{number}"
             works[name] = partial(spool.write, some, folder / name, limit, by_title)
             owners.append(kind)
-    results = space.run(works.items(), len(works), lambda n: progress("Reading", n, len(works)))
+    total = len(works)
+    results = space.run(
+        works.items(), spool.Receipt, total, lambda n: progress("Reading", n, total)
+    )
     spools = [Spool() for _ in kinds]
     for kind, written in zip(owners, results, strict=True):
         spools[kind].add(folder, written)
@@ -146,35 +151,12 @@ def _in_lots(inputs: Sequence[Input], least_bytes: float) -> list[list[tuple[int
     return lots
 
 
-def _split(
-    text: Spool, given: Spool, clicks: Spool, settings: CorpusSettings, skipped: Counter[str]
-) -> list[_Part]:
-    share, most = settings.held_out_share, settings.held_out_bytes
-    if given.documents:
-        held = np.concatenate([entries["hash"] for _, entries in given])
-    else:
-        held = selection.held_out_hashes(text, share, most)
-    queries = selection.held_out_hashes(clicks, share / 2, most // 8)
-
-    def held_out_text() -> Iterable[Slice]:
-        if given.documents:
-            return given
-        return selection.first_copies(selection.with_hashes(text, held, True))
-
-    matches = sum(len(entries) for _, entries in selection.with_hashes(text, held, True))
-    if matches == text.documents:
-        raise UserError("Every document is also in --validation, so none is left to train on.")
-    skipped["copies of held-out documents"] += matches - (0 if given.documents else len(held))
-    return [
-        _Part(store.TRAIN, False, lambda: selection.with_hashes(text, held, False)),
-        _Part(store.TRAIN, True, lambda: selection.with_hashes(clicks, queries, False)),
-        _Part(store.VALIDATION, False, held_out_text),
-        _Part(store.VALIDATION, True, lambda: selection.with_hashes(clicks, queries, True)),
-    ]
-
-
-def _fit(sample: Sequence[Slice], request: Request) -> annotate.Fitted:
+def _fit(sample: Sequence[Slice], sizes: Indices, request: Request) -> annotate.Fitted:
+    """`sizes` is the whole text's, by language."""
     documents = spool.read(sample)
+    if request.vocabulary:
+        languages = np.concatenate([entries["language"] for _, entries in sample])
+        require_coverage(request.vocabulary, documents, languages, sizes)
     sentences, _ = annotate.sentences_of(documents)
     text, starts = annotate.join(sentences + [d.title + "\n" for d in documents if d.title])
     words = find_words(text, starts)
@@ -189,17 +171,17 @@ def _fit(sample: Sequence[Slice], request: Request) -> annotate.Fitted:
 
 
 def _write_shards(
-    parts: Sequence[_Part],
+    parts: Sequence[Part],
     fitted: tuple[Path, str],
     space: Workspace,
     request: Request,
     progress: Progress,
-) -> dict[str, list[dict[str, Any]]]:
+) -> store.Splits:
     shard_bytes = request.settings.shard_bytes
     sizes = [sum(int(entries["size"].sum()) for _, entries in part.slices()) for part in parts]
     total = sum(-(-size // shard_bytes) for size in sizes)
 
-    def works() -> Iterator[tuple[str, Callable[[], Any]]]:
+    def works() -> Iterator[tuple[str, Callable[[], store.ShardRow]]]:
         for part, size in zip(parts, sizes, strict=True):
             kind = "clicks" if part.is_clicks else "text"
             for number, slices in enumerate(selection.shards(part.slices(), size, shard_bytes)):
@@ -209,11 +191,14 @@ def _write_shards(
 
     # The held-out split is too small to be worth starting workers for.
     count = -(-sum(sizes) // shard_bytes)
-    rows = space.run(works(), count, lambda done: progress("Annotating", done, total))
-    return {
-        split: [row for row in rows if row["file"].startswith(f"{workspace.SHARDS}/{split}")]
-        for split in (store.TRAIN, store.VALIDATION)
-    }
+    rows = space.run(
+        works(), store.ShardRow, count, lambda done: progress("Annotating", done, total)
+    )
+    train, held = (
+        [row for row in rows if row["file"].startswith(f"{workspace.SHARDS}/{name}")]
+        for name in (store.TRAIN, store.VALIDATION)
+    )
+    return {"train": train, "validation": held}
 
 
 def _write_shard(
@@ -222,7 +207,7 @@ def _write_shard(
     path: Path,
     is_clicks: bool,
     stand_in: bool,
-) -> dict[str, Any]:
+) -> store.ShardRow:
     slices = [reference.load() for reference in where]
     documents, groups = spool.read(slices), spool.groups_of(slices)
     if is_clicks:
@@ -230,7 +215,9 @@ def _write_shard(
     else:
         shard = annotate.annotate_text(documents, groups, _load(*fitted), stand_in)
     name = f"{workspace.SHARDS}/{path.name}"
-    return {"file": name, "checksum": shard.write(path), "counts": dict(counts.count(shard))}
+    is_unknown = shard.tokens[: shard.sentences[-1]] == _load(*fitted).vocabulary.special["unk"]
+    counted = counts.count(shard) + Counter(unknown_tokens=int(is_unknown.sum()))
+    return {"file": name, "checksum": shard.write(path), "counts": dict(counted)}
 
 
 @lru_cache(maxsize=1)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ernie_jax import files
-from ernie_jax.corpus import readers, saved_datasets, tables, vocabulary, workspace
+from ernie_jax.corpus import model_folders, readers, saved_datasets, tables, workspace
 from ernie_jax.corpus.clicks import read_clicks
 from ernie_jax.corpus.columns import MissingColumn
 from ernie_jax.corpus.documents import Document
@@ -104,7 +104,9 @@ def _sources(
         if (suffix := suffix_of(listed[0][0].path)) in _NOT_PROSE:
             raise UserError(f"{name}: cannot read {suffix} files; give {_FORMATS}.")
         return [listed[0][0]]
-    left_out = saved_datasets.left_out([file.path for file, _ in listed], split, skipped)
+    paths = [file.path for file, _ in listed]
+    left_out = model_folders.left_out(paths, files.path_of(name), skipped)
+    left_out |= saved_datasets.left_out([p for p in paths if p not in left_out], split, skipped)
     for file in (file for file, _ in listed if file.path not in left_out):
         if _is_table(file) or suffix_of(file.path) in _PLAIN:
             found.append(file)
@@ -154,8 +156,12 @@ def _on_disk(pattern: Path) -> list[Iterable[File]]:
             ):
                 yield from walk(child)
 
-    names = [str(pattern)] if pattern.exists() else sorted(glob.glob(str(pattern), recursive=True))
-    return [walk(Path(name)) for name in names]
+    if pattern.exists():
+        return [walk(pattern)]
+    # The folders that exist are meant as typed, whatever characters they hold.
+    root = next(folder for folder in pattern.parents if folder.exists())
+    names = glob.glob(str(pattern.relative_to(root)), root_dir=root, recursive=True)
+    return [walk(root / name) for name in sorted(names)]
 
 
 def _in_bucket(pattern: Path) -> list[Iterable[File]]:
@@ -179,8 +185,8 @@ def _is_hidden(name: str) -> bool:
 
 
 def _is_ours(name: str) -> bool:
-    """People keep corpora, runs and models beside their text. These names mark such a folder."""
-    return name == vocabulary.FILE or name.startswith(workspace.MARK)
+    """Marks a corpus under construction, such as this very command's."""
+    return name.startswith(workspace.MARK)
 
 
 def _read_tfds(name: str, options: readers.Options, notes: Counter[str]) -> Iterator[Document]:

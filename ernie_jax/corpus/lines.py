@@ -8,7 +8,7 @@ from pathlib import Path
 from xopen import xopen
 
 from ernie_jax import files
-from ernie_jax.corpus.documents import clean
+from ernie_jax.corpus.documents import clean, identity
 from ernie_jax.errors import UserError, is_about_access
 
 MAX_CHARACTERS = 50_000_000
@@ -63,7 +63,7 @@ def take(lines: Iterator[str], characters: int) -> list[str]:
 
 
 def is_blank(line: str) -> bool:
-    return not line[:1].isalnum() and not clean(line)
+    return not line[:1].isalnum() and not identity(clean(line))
 
 
 def too_long(where: str, advice: str = "Split it.") -> UserError:

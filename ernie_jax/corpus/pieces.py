@@ -51,6 +51,9 @@ class PieceEncoder:
         """The sentence with the white space that a corpus keeps of it."""
         if not self._vocabulary.single_spaced:
             return sentence
+        # Most sentences are so already, and this is far quicker than splitting them.
+        if sentence.isprintable() and "  " not in sentence and not sentence.startswith(" "):
+            return sentence
         return " ".join(sentence.split()) + " " * sentence[-1:].isspace()
 
     def encode(self, text: Text, documents: Indices) -> tuple[NDArray[np.int32], Indices]:
@@ -73,7 +76,8 @@ class PieceEncoder:
         if character not in self._roles:
             role = _JOINS
             if self._by_word and character.isspace():
-                role = _SPACE
+                # BERT deletes some of what Python calls white space.
+                role = _SPACE if len(self._split(f"a{character}a")) > 1 else _JOINS
             # An added token may hold any character, as "covid-19" does.
             elif self._by_word and not self._vocabulary.added:
                 alone = self._split(f" a{character}a") == self._split(f" a {character} a")

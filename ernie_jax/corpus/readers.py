@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ernie_jax.corpus import lines as text
-from ernie_jax.corpus import spans
+from ernie_jax.corpus import not_prose, spans
 from ernie_jax.corpus.columns import Column, Rows
 from ernie_jax.corpus.documents import Document
 from ernie_jax.corpus.json_rows import looks_like_json, read_json
@@ -85,7 +85,7 @@ def read_plain_text(path: Path, options: Options, notes: Counter[str]) -> Iterat
     if options.layout is None and looks_like_json(opening):
         yield from _documents(read_json(path, options.columns, options.encoding), options)
         return
-    layout = options.layout or _layout_of(opening, options.many_files)
+    layout = options.layout or _layout_of(path, opening, options)
     notes[layout] += 1
     lines = itertools.chain(opening, lines)
     if layout == "line":
@@ -100,16 +100,17 @@ def read_plain_text(path: Path, options: Options, notes: Counter[str]) -> Iterat
         yield from (Document(body, by_line=layout == "sentences") for body in bodies)
 
 
-def _layout_of(opening: Sequence[str], many_files: bool) -> str:
+def _layout_of(path: Path, opening: Sequence[str], options: Options) -> str:
     filled = list(itertools.islice(itertools.filterfalse(text.is_blank, opening), _LINES_TO_JUDGE))
     if filled and _WIKI_OPENING.fullmatch(filled[0]):
         return "wikiextractor"
+    not_prose.refuse(path, opening, filled, options.columns[0].names)
     groups = itertools.groupby(opening, text.is_blank)
     sizes = [len(list(block)) for blank, block in groups if not blank]
     blocks = len(sizes)
     if sum(size > 1 for size in sizes) >= max(2, blocks / 2) and are_sentences(filled):
         return "sentences"
-    if many_files and sum(map(len, opening)) <= _LONGEST_SINGLE_TEXT:
+    if options.many_files and sum(map(len, opening)) <= _LONGEST_SINGLE_TEXT:
         return "file"
     # A blank line or two among hundreds is a slip, not the file's structure.
     return "block" if blocks > 3 or (blocks > 1 and len(opening) < 100 * blocks) else "line"

@@ -13,16 +13,16 @@ FEWEST_TO_SPLIT = 4
 
 
 def held_out_hashes(spool: Spool, share: float, most_bytes: int) -> Keys:
-    """The lowest content hashes, so that the copies of a document land on one side."""
+    """The lowest content hashes, with sizes that white space does not change."""
     best = np.empty(0, ENTRY)
     fewest = 4 if spool.documents >= 20 else 2
-    budget = min(int(share * spool.size), most_bytes)
+    budget = min(int(share * sum(int(e["bare_size"].sum()) for _, e in spool)), most_bytes)
     for _, entries in spool:
         best = np.concatenate([best, entries])
         best = best[np.unique(best["hash"], return_index=True)[1]]
         # A document that would fill the split alone is taken only when there is no other.
-        best = best[np.argsort(best["size"] > most_bytes // fewest, kind="stable")]
-        chosen = max(fewest, int(np.searchsorted(np.cumsum(best["size"]), budget, "right")))
+        best = best[np.argsort(best["bare_size"] > most_bytes // fewest, kind="stable")]
+        chosen = max(fewest, int(np.searchsorted(np.cumsum(best["bare_size"]), budget, "right")))
         best = best[: chosen + FEWEST_TO_SPLIT]
     if len(best) < FEWEST_TO_SPLIT:
         return np.empty(0, np.uint64)
@@ -33,16 +33,6 @@ def held_out_hashes(spool: Spool, share: float, most_bytes: int) -> Keys:
 def with_hashes(slices: Iterable[Slice], hashes: Keys, keep: bool) -> Iterator[Slice]:
     for part, entries in slices:
         yield Slice(part, entries[np.isin(entries["hash"], hashes) == keep])
-
-
-def first_copies(slices: Iterable[Slice]) -> Iterator[Slice]:
-    """One copy of each document, so that a much repeated one cannot swell a split."""
-    seen = np.empty(0, np.uint64)
-    for part, entries in slices:
-        entries = entries[np.sort(np.unique(entries["hash"], return_index=True)[1])]
-        entries = entries[~np.isin(entries["hash"], seen)]
-        seen = np.concatenate([seen, entries["hash"]])
-        yield Slice(part, entries)
 
 
 def sample(slices: Iterable[Slice], budget: int) -> list[Slice]:

@@ -1,5 +1,6 @@
 """Splitting a document into sentences."""
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 
@@ -9,6 +10,18 @@ _BLANK_LINE = re.compile(r"\n(\s*\n)")
 # The lengths of hard-wrapped lines, in bytes so that Chinese characters count as wide.
 _WRAPPED = range(35, 161)
 _SENTENCE_END = re.compile(r"[.!?…。！？।؟]\W*$")
+# sentencex ends no sentence between such marks, however far apart they are.
+_OPENERS, _CLOSERS = "\"'`“‘«„»‹「《(（[{<", "\"'`”’»“«›」》)）]}>"
+_ENCLOSED = (
+    # An apostrophe neither opens nor closes a quotation.
+    rf"{a}(?<!\w.)(?:[^{a}{b}]|\b{b}\b)++{b}" if b in "'’" else f"{a}[^{a}{b}]++{b}"
+    for a, b in zip(map(re.escape, _OPENERS), map(re.escape, _CLOSERS), strict=True)
+)
+_QUOTATION = re.compile("|".join(_ENCLOSED))
+_INNER_STOP = re.compile(r"[.!?…।؟。！？](?:(?<=[。！？])|\W{0,8}\s)\W{0,8}\w")
+# A quotation of fewer bytes is part of the sentence that reports it.
+_LONG_QUOTATION = 60
+_CHINESE_STOP = re.compile(r"[。！？]+[”’」』）》】]*\s*(?=[^\W_])")
 
 
 def split_sentences(text: str, by_line: bool = False) -> list[str]:
@@ -19,13 +32,34 @@ def split_sentences(text: str, by_line: bool = False) -> list[str]:
     parts = _BLANK_LINE.split(text)
     for block, gap in zip(parts[::2], [*parts[1::2], ""], strict=True):
         paragraphs = _paragraphs(block.split("\n"))
-        # The English rules also end sentences at Chinese stops, so mixed text needs no switch.
-        for sentence in [*(s for p in paragraphs for s in sentencex.segment("en", p)), gap]:
+        for sentence in [*(s for p in paragraphs for s in _segment(p)), gap]:
             if sentence.strip():
                 sentences.append(sentence)
             elif sentences:
                 sentences[-1] += sentence
     return sentences
+
+
+def _segment(paragraph: str) -> list[str]:
+    # The English rules also end sentences at Chinese stops, so mixed text needs no switch.
+    sentences: list[str] = sentencex.segment("en", paragraph)
+    if not any(map(_INNER_STOP.search, sentences)):
+        return sentences
+    cuts = sorted({0, *itertools.accumulate(map(len, sentences)), *_missed_ends(paragraph)})
+    return [paragraph[start:end] for start, end in itertools.pairwise(cuts)]
+
+
+def _missed_ends(paragraph: str) -> list[int]:
+    """Within long quotations, and at Chinese stops before a digit or a Latin letter."""
+    stops = () if paragraph.isascii() else _CHINESE_STOP.finditer(paragraph)
+    ends, inner = {stop.start(): stop.end() for stop in stops}, []
+    for quotation in _QUOTATION.finditer(paragraph):
+        start, quoted = quotation.start() + 1, quotation[0][1:-1].rstrip()
+        for at in range(start, quotation.end()) if ends else ():
+            ends.pop(at, None)
+        if len(quoted.encode()) >= _LONG_QUOTATION and _INNER_STOP.search(quoted):
+            inner += list(itertools.accumulate(map(len, _segment(quoted)), initial=start))[1:-1]
+    return [*ends.values(), *inner]
 
 
 def are_sentences(lines: Sequence[str]) -> bool:

@@ -10,15 +10,15 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from ernie_jax import files
+from ernie_jax import files, stored
 from ernie_jax.ahead import ahead
-from ernie_jax.corpus.documents import Document, clean, language_of
+from ernie_jax.corpus.documents import Document, clean, identity, language_of
 from ernie_jax.corpus.hashing import Indices
 from ernie_jax.corpus.inputs import Input
 
@@ -27,6 +27,7 @@ ENTRY = np.dtype(
         ("hash", "<u8"),
         ("offset", "<i8"),
         ("size", "<i8"),
+        ("bare_size", "<i8"),  # Of what `hash` is made from, so that copies have the same.
         ("source", "<i4"),
         ("language", "u1"),
         ("clicked", "?"),
@@ -66,28 +67,39 @@ class Reference(NamedTuple):
         )
 
 
+class Receipt(TypedDict):
+    parts: list[stored.FileName]
+    documents: stored.Count
+    empty: stored.Count
+    layouts: dict[str, stored.Count]
+
+
 @dataclass
 class Spool:
     parts: list[Path] = field(default_factory=list)
     documents: int = 0
-    size: int = 0
     empty: int = 0
     layouts: Counter[str] = field(default_factory=Counter)
+    dropped: NDArray[np.uint8] | None = None  # A bit for each document that was written.
 
-    def add(self, folder: Path, written: dict[str, Any]) -> None:
+    def add(self, folder: Path, written: Receipt) -> None:
         self.parts += [folder / name for name in written["parts"]]
         self.documents += written["documents"]
-        self.size += written["size"]
         self.empty += written["empty"]
         self.layouts.update(written["layouts"])
 
     def __iter__(self) -> Iterator[Slice]:
-        return ahead(Slice.whole, self.parts, _READERS, _READERS)
+        done = 0
+        for part, entries in ahead(Slice.whole, self.parts, _READERS, _READERS):
+            if self.dropped is not None:
+                numbers = np.arange(done, done := done + len(entries))
+                entries = entries[self.dropped[numbers >> 3] >> (numbers & 7) & 1 == 0]
+            yield Slice(part, entries)
 
 
 def write(
     inputs: Sequence[tuple[int, Input]], prefix: Path, limit: int | None, by_title: bool
-) -> dict[str, Any]:
+) -> Receipt:
     """Spools numbered inputs, and returns what `Spool.add` takes.
 
     `by_title` hashes queries, so that each stays on one side of a split.
@@ -96,14 +108,15 @@ def write(
     documents = itertools.islice(_clean_documents(inputs, spool), limit)
     for first in documents:
         entries, content = [], bytearray()
-        for source, (text, title, clicked, by_line, spans) in itertools.chain([first], documents):
-            head, body, offset = title.encode(), text.encode(), len(content)
-            content += b"\0".join((head, body))
+        for source, words, document in itertools.chain([first], documents):
+            text, title, clicked, by_line, spans = document
+            offset = len(content)
+            content += f"{title}\0{text}".encode()
             if spans:
                 content += b"\0" + " ".join(map(str, spans)).encode()
-            key = xxhash.xxh3_64_intdigest(head if by_title else body)
-            language = language_of(title if by_title else text)
-            entries.append((key, offset, len(content) - offset, source, language, clicked, by_line))
+            key = xxhash.xxh3_64_intdigest(identity(title) if by_title else words)
+            size, language = len(content) - offset, language_of(title if by_title else text)
+            entries.append((key, offset, size, len(words), source, language, clicked, by_line))
             if len(content) >= _PART_BYTES:
                 break
         part = prefix.with_name(f"{prefix.name}-{len(spool.parts)}.text")
@@ -111,18 +124,18 @@ def write(
         files.write_bytes(part.with_suffix(".index"), np.array(entries, ENTRY).tobytes())
         spool.parts.append(part)
         spool.documents += len(entries)
-        spool.size += len(content)
-    return vars(spool) | {"parts": [part.name for part in spool.parts]}
+    parts = [part.name for part in spool.parts]
+    return Receipt(parts=parts, documents=spool.documents, empty=spool.empty, layouts=spool.layouts)
 
 
 def _clean_documents(
     inputs: Sequence[tuple[int, Input]], spool: Spool
-) -> Iterator[tuple[int, tuple[str, str, bool, bool, tuple[int, ...]]]]:
-    """As plain tuples, which are quicker to make."""
+) -> Iterator[tuple[int, bytes, tuple[str, str, bool, bool, tuple[int, ...]]]]:
+    """Each with its input and its identity. As plain tuples, which are quicker to make."""
     for source, item in inputs:
         for text, title, clicked, by_line, spans in item.read(spool.layouts):
-            if text := clean(text):
-                yield source, (text, title and clean(title), clicked, by_line, spans)
+            if words := identity(text := clean(text)):
+                yield source, words, (text, title and clean(title), clicked, by_line, spans)
             else:
                 spool.empty += 1
 

@@ -5,11 +5,12 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, TypedDict
 
+import msgspec
 import xxhash
 
-from ernie_jax import files
+from ernie_jax import files, stored
 from ernie_jax.corpus import shard_cache
 from ernie_jax.corpus.shard import Shard
 from ernie_jax.corpus.vocabulary import Vocabulary
@@ -17,6 +18,34 @@ from ernie_jax.corpus.vocabulary import Vocabulary
 VERSION = 1
 MANIFEST = "corpus.json"
 TRAIN, VALIDATION = "train", "validation"
+
+_Name = Annotated[str, msgspec.Meta(max_length=1000)]
+Counts = dict[_Name, stored.Count]
+
+
+class ShardRow(TypedDict):
+    file: stored.FileName
+    # It also names the shard's copy in the local cache.
+    checksum: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{16}\Z")]
+    counts: Counts
+
+
+class Splits(TypedDict):
+    train: list[ShardRow]
+    validation: list[ShardRow]
+
+
+class Manifest(TypedDict):
+    """corpus.json."""
+
+    version: int
+    languages: Counts
+    plain_text_layouts: Counts
+    skipped: Counts
+    click_log: bool
+    phrases: stored.Count
+    markers: Annotated[list[_Name], msgspec.Meta(min_length=1, max_length=10_000)]
+    splits: Splits
 
 
 @dataclass(frozen=True)
@@ -42,15 +71,15 @@ class ShardInfo:
 class Corpus:
     def __init__(self, folder: str | Path) -> None:
         self.folder = files.path_of(folder)
-        self.manifest: dict[str, Any] = files.read_manifest(
-            self.folder / MANIFEST, "corpus", VERSION
-        )
+        path = self.folder / MANIFEST
+        self.manifest = stored.convert(files.read_manifest(path, "corpus", VERSION), Manifest, path)
+        splits = self.manifest["splits"]
         self.shards = {
             split: [
                 ShardInfo(self.folder, row["file"], row["checksum"], Counter(row["counts"]))
                 for row in rows
             ]
-            for split, rows in self.manifest["splits"].items()
+            for split, rows in ((TRAIN, splits["train"]), (VALIDATION, splits["validation"]))
         }
 
     @classmethod

@@ -21,7 +21,7 @@ SPECIALS = {
     "mask": ("[MASK]", "<mask>"),
 }
 FILE, CONFIG = "tokenizer.json", "tokenizer_config.json"
-_PREFIXED = ["Metaspace", "ByteLevel"]
+_PREFIXED = [pre_tokenizers.Metaspace, pre_tokenizers.ByteLevel]
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Vocabulary:
     def of(cls, tokenizer: Tokenizer, name: str) -> "Vocabulary":
         """Sets a tokenizer up to lay text out as our examples are."""
         specials = {role: _special(tokenizer, role, name) for role in SPECIALS}
-        known = {t.content for t in tokenizer.get_added_tokens_decoder().values() if t.special}
+        known = _special_tokens(tokenizer)
         tokenizer.add_special_tokens([piece for piece in specials.values() if piece not in known])
         tokenizer.no_truncation()
         tokenizer.no_padding()
@@ -80,13 +80,12 @@ class Vocabulary:
     @cached_property
     def tokenizer(self) -> Tokenizer:
         """A "[MASK]" in the text is text, but a user's own special token is that token."""
-        tokenizer, whole = Tokenizer.from_str(self.definition), json.loads(self.definition)
+        tokenizer = Tokenizer.from_str(self.definition)
         control = {_special(tokenizer, role, "") for role in SPECIALS}
-        if own := [
-            t for t in whole["added_tokens"] if t["special"] and t["content"] not in control
-        ]:
-            for token in own:
-                token["special"] = False
+        if _special_tokens(tokenizer) - control:
+            whole = json.loads(self.definition)
+            for token in whole["added_tokens"]:
+                token["special"] = token["content"] in control
             tokenizer = Tokenizer.from_str(json.dumps(whole))
         tokenizer.encode_special_tokens = True
         return tokenizer
@@ -100,8 +99,8 @@ class Vocabulary:
     @cached_property
     def single_spaced(self) -> bool:
         """Whether a corpus gives it one space between words, so that all sentences open alike."""
-        steps = json.loads(self.definition)["pre_tokenizer"] or {}
-        return [step["type"] for step in steps.get("pretokenizers", ())] == _PREFIXED
+        steps = self.tokenizer.pre_tokenizer
+        return isinstance(steps, pre_tokenizers.Sequence) and list(map(type, steps)) == _PREFIXED
 
     @cached_property
     def pieces(self) -> list[str]:
@@ -140,8 +139,13 @@ class Vocabulary:
         return ids
 
 
+def _special_tokens(tokenizer: Tokenizer) -> set[str]:
+    return {t.content for t in tokenizer.get_added_tokens_decoder().values() if t.special}
+
+
 def _special(tokenizer: Tokenizer, role: str, name: str) -> str:
     # With both spellings, the later one is a token that a user added.
-    if found := [piece for piece in SPECIALS[role] if tokenizer.token_to_id(piece) is not None]:
-        return min(found, key=tokenizer.token_to_id)
+    ids = {id: p for p in SPECIALS[role] if (id := tokenizer.token_to_id(p)) is not None}
+    if ids:
+        return ids[min(ids)]
     raise UserError(f"The tokenizer {name} has no {SPECIALS[role][0]} piece; use an encoder's.")

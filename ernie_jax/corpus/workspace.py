@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from joblib import Parallel, delayed
 
-from ernie_jax import files, folders
+from ernie_jax import files, folders, stored
 from ernie_jax.ahead import ahead
 from ernie_jax.corpus import store, vocabulary
 from ernie_jax.errors import UserError
@@ -19,6 +19,15 @@ MARK = f"{files.PARTIAL}-corpus-"
 SHARDS = "shards"
 _RECEIPTS = "receipts"
 _RESULTS = (SHARDS, vocabulary.FILE, vocabulary.CONFIG)
+
+T = TypeVar("T")
+
+
+class DamagedWork(UserError):
+    """A file of an earlier attempt is unfit. The rest of that attempt's work is still good."""
+
+    def __init__(self, why: object) -> None:
+        super().__init__(f"{why}\nDelete that file, and the same command goes on from there.")
 
 
 @dataclass(frozen=True)
@@ -64,10 +73,11 @@ class Workspace:
 
     def run(
         self,
-        works: Iterable[tuple[str, Callable[[], Any]]],
+        works: Iterable[tuple[str, Callable[[], T]]],
+        schema: type[T],
         count: int,
         tell: Callable[[int], None],
-    ) -> list[Any]:
+    ) -> list[T]:
         """Each named work's result. `tell` hears how many of the `count` are done."""
         receipts, found = [], 0
 
@@ -88,8 +98,11 @@ class Workspace:
         except Exception as error:
             if isinstance(error, UserError) or not mistake.exists():
                 raise
-            raise UserError(files.read_json(mistake)) from None
-        return list(ahead(files.read_json, receipts, 32, 32))
+            raise UserError(stored.read(mistake, str)) from None
+        try:
+            return list(ahead(lambda receipt: stored.read(receipt, schema), receipts, 32, 32))
+        except UserError as error:
+            raise DamagedWork(error) from None
 
 
 def require_room(out: Path) -> None:
@@ -113,8 +126,9 @@ def opened(out: Path, key: str, runner: Runner) -> Iterator[Workspace]:
             files.write_text(scratch / "started", "")
         try:
             yield Workspace(out, scratch, runner)
-        except UserError:
-            _discard(out)
+        except UserError as error:
+            if not isinstance(error, DamagedWork):
+                _discard(out)
             raise
         files.remove_partial(out / SHARDS)
         files.remove_partial(out)

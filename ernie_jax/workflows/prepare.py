@@ -36,6 +36,7 @@ def prepare(
     entity_rules: bool = False,
     validation: str | Path | None = None,
     limit: int | None = None,
+    keep_repeats: bool = False,
     workers: int | None = None,
     documents: str | None = None,
     text_field: str | None = None,
@@ -78,6 +79,7 @@ def prepare(
         vocab_size=vocab_size,
         cased=cased,
         limit=limit,
+        keep_repeats=keep_repeats,
         entities=EntityFinder.of(_RULES in origins, entities, spacy, encoding),
         settings=settings.load(gin_files, gin_bindings).corpus,
     )
@@ -100,11 +102,13 @@ def _on_beam(options: Sequence[str]) -> workspace.Runner:
 def _summarize(corpus: Corpus, entity_origins: Sequence[str], terminal: Terminal) -> None:
     manifest, train, held = corpus.manifest, corpus.counts[TRAIN], corpus.counts[VALIDATION]
     case = "cased" if corpus.vocabulary.cased else "uncased"
+    lost, tokens = (train[name] + held[name] for name in ("unknown_tokens", "tokens"))
     rows = [
         ("documents", f"{train['documents']:,} to train on, {held['documents']:,} held out"),
         ("tokens", f"{train['tokens']:,} to train on, {held['tokens']:,} held out"),
         ("languages", ", ".join(f"{k} ({n:,})" for k, n in manifest["languages"].items())),
         ("vocabulary", f"{len(corpus.vocabulary.pieces):,} pieces, {case}"),
+        ("unknown", f"{lost / max(1, tokens):.2%} of the tokens ({lost:,})"),
         ("entities", f"{train['entities']:,} from {' and '.join(entity_origins)}"),
         ("phrases", f"{manifest['phrases']:,}"),
         *(
