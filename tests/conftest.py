@@ -59,6 +59,14 @@ def reference(corpus, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def modern(corpus, tmp_path_factory):
+    """The brief run, of the modern block."""
+    run = tmp_path_factory.mktemp("modern")
+    ernie_jax.pretrain(corpus, run, gin_bindings=texts.MODERN, quiet=True)
+    return run
+
+
+@pytest.fixture(scope="session")
 def detecting(corpus, tmp_path_factory):
     """A brief run of replaced-token detection."""
     run, bindings = tmp_path_factory.mktemp("detecting"), dict(texts.BRIEF)

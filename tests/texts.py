@@ -74,11 +74,13 @@ def chinese(count, seed=0):
     return documents
 
 
-# A run that is over in seconds, with a head of each level.
+# A run of ERNIE's block that is over in seconds, with dropout and a head of each level.
 BRIEF = {
+    "EncoderConfig.block": "ernie",
     "EncoderConfig.layers": 1,
     "EncoderConfig.width": 32,
     "EncoderConfig.heads": 2,
+    "EncoderConfig.dropout": 0.1,
     "Schedule.tasks": ["knowledge_masking", "sentence_distance+capitalization"],
     "TRAIN_STEPS": 60,
     "BATCH_SIZE": 8,
@@ -87,6 +89,9 @@ BRIEF = {
     "Run.eval_batches": 1,
     "Run.use_seqio": False,
 }
+# Its second layer is local, with a window that even a sentence overruns.
+MODERN = BRIEF | {"EncoderConfig.block": "modern", "EncoderConfig.layers": 2}
+MODERN |= {"EncoderConfig.window": 4}
 
 
 def write_json_lines(path, documents):
