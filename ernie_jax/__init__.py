@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from ernie_jax.errors import DivergedError, Outage, Stopped, UserError
 
 if TYPE_CHECKING:
+    from ernie_jax.workflows.check import check
     from ernie_jax.workflows.demo import demo
     from ernie_jax.workflows.dialogue import Speaker, evaluate_dialogue, train_dialogue
     from ernie_jax.workflows.embed import embed
@@ -27,6 +28,7 @@ __all__ = [
     "Speaker",
     "Stopped",
     "UserError",
+    "check",
     "demo",
     "embed",
     "evaluate",

@@ -203,6 +203,17 @@ def evaluate(
 
 
 @app.command()
+def check(
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    gin_file: UnusedGinFiles = None,
+    gin: UnusedBindings = None,
+) -> None:
+    """Test this hardware's kernels and training loop, and time them. Exits with 1 on a fault."""
+    if not ernie_jax.check(as_json=as_json)["passed"]:
+        raise typer.Exit(Status.FAILED.value)
+
+
+@app.command()
 def report(
     runs: Annotated[list[str], Argument(help="Folders made by pretrain, finished or not.")],
     out: Annotated[
