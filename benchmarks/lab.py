@@ -41,15 +41,15 @@ def overall(scores: Scores) -> list[float]:
     return [statistics.mean(by_column) for by_column in zip(*scores.values(), strict=True)]
 
 
-def tabulate(title: str, results: Mapping[str, Scores], with_mean: bool = True) -> None:
+def tabulate(title: str, results: Mapping[str, Scores], with_mean: bool = True, digits: int = 1) -> None:
     """Each cell is a mean over seeds, with their standard deviation."""
 
     def row(cells: Iterable[str]) -> None:
         print("|", " | ".join(cells), "|", flush=True)
 
     def cell(values: Sequence[float]) -> str:
-        spread = f" ± {statistics.stdev(values):.1f}" if len(values) > 1 else ""
-        return f"{statistics.mean(values):.1f}{spread}"
+        spread = f" ± {statistics.stdev(values):.{digits}f}" if len(values) > 1 else ""
+        return f"{statistics.mean(values):.{digits}f}{spread}"
 
     print(f"\n{title}\n")
     row(["", *next(iter(results.values())), *["mean"] * with_mean])

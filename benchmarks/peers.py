@@ -37,6 +37,19 @@ def as_it_comes(corpus: str, run: Run, steps: int, attention_dropout: float) -> 
     return _time(model, loss, list(_full_rows(plan, steps)))
 
 
+def modernbert(corpus: str, run: Run, steps: int) -> Result:
+    """With its option to run the head on masked positions only, and SDPA attention."""
+    plan = Curriculum(Corpus(corpus), run)
+    config = transformers_config(plan.run.encoder, "modernbert") | {"sparse_prediction": True}
+    config["pad_token_id"] = plan.corpus.vocabulary.special["pad"]
+    model = transformers.ModernBertForMaskedLM(transformers.ModernBertConfig(**config))
+
+    def loss(batch: Tensors) -> Any:
+        return model(input_ids=batch["tokens"], labels=batch["labels"]).loss
+
+    return _time(model.to(DEVICE).train(), loss, list(_full_rows(plan, steps)))
+
+
 def tuned(corpus: str, run: Run, steps: int, variant: str, microbatches: int = 1) -> Result:
     """Our shortcuts, on transformers' weights.
 

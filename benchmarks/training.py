@@ -1,11 +1,12 @@
 """Training speed: the real `pretrain` loop beside PyTorch, on the same corpus and device.
 
-python -m benchmarks.training CORPUS {gpu,cpu} [--only NAME...] [--out FILE]
+python -m benchmarks.training CORPUS {gpu,cpu} [--only NAME...] [--out FILE] [--rehearse]
 """
 
 import argparse
 import json
 import os
+import re
 import statistics
 import tempfile
 import time
@@ -18,7 +19,9 @@ import numpy as np
 
 import ernie_jax
 from benchmarks.harness import Report, Result, apart, throughput
-from ernie_jax.workflows import settings
+from ernie_jax.train.hardware import Hardware
+from ernie_jax.workflows.order import Order
+from ernie_jax.workflows.request import Request
 
 _WARM_UP = 4
 Config = tuple[list[str], dict[str, Any]]
@@ -51,32 +54,52 @@ def ours(corpus: str, config: Config) -> Result:
 
 
 def peer(name: str, corpus: str, config: Config, *arguments: Any) -> Result:
+    """The peer has the shape and the settings that `pretrain` would choose."""
     from benchmarks import peers
 
-    result: Result = getattr(peers, name)(corpus, settings.load(*config).run, *arguments)
+    request = Request.read(corpus, None, (), *config)
+    run = Order.new(request, Hardware("cpu", "cpu", 1)).curriculum.run
+    result: Result = getattr(peers, name)(corpus, run, *arguments)
     return result
 
 
 def _config(size: str, schedule: str, rows: int, length: int, steps: int, **more: Any) -> Config:
+    """Both sides have AdamW and the block's published masking rate and dropout."""
     files = [f"models/{size}.gin", f"schedules/{schedule}.gin", "runs/without_tensorflow.gin"]
     bindings = {"BATCH_SIZE": rows, "SEQ_LEN": length, "TRAIN_STEPS": steps, "Run.eval_batches": 0}
-    return files, bindings | more
+    if size.startswith("modern"):
+        bindings |= {"KnowledgeMasking.rate": 0.3, "EncoderConfig.dropout": 0.0}
+    return [*files, "runs/paper.gin"], bindings | more
 
 
-def _on_gpu(corpus: str) -> Iterator[tuple[str, Callable[[], Result]]]:
-    masking = _config("base", "masking", 128, 512, 120, CHECKPOINT_EVERY=40)
-    default = _config("base", "default", 128, 512, 50)
-    yield "base ours", partial(ours, corpus, masking)
-    yield "base transformers", partial(peer, "as_it_comes", corpus, masking, 15, 0.0)
-    yield "base tuned-cudnn", partial(peer, "tuned", corpus, masking, 30, "cudnn")
-    yield "schedule ours", partial(ours, corpus, default)
-    yield "schedule transformers", partial(peer, "grouped_by_length", corpus, default)
-    yield "large ours", partial(ours, corpus, _config("large", "masking", 64, 512, 25))
-    yield "restart ours", partial(ours, corpus, _config("base", "masking", 128, 512, 10))
-    yield "base tuned-flash", partial(peer, "tuned", corpus, masking, 30, "compiled")
-    yield "base attention-dropout", partial(peer, "as_it_comes", corpus, masking, 15, 0.1)
-    hopper = _config("base", "masking", 128, 512, 30, **{"Layout.attention": "hopper"})
-    yield "hopper ours", partial(ours, corpus, hopper)
+def _on_gpu(corpus: str, rehearse: bool) -> Iterator[tuple[str, Callable[[], Result]]]:
+    """The most important rows come first. A rehearsal has tiny models and batches, for a CPU."""
+
+    def config(size: str, schedule: str, rows: int, length: int, steps: int, **more: Any) -> Config:
+        if rehearse:
+            size, rows, length = re.sub("base|large", "tiny", size), 2, length // 8
+            more.pop("Layout.attention", None)
+        return _config(size, schedule, rows, length, steps, **more)
+
+    base = config("base", "masking", 128, 512, 120, CHECKPOINT_EVERY=40)
+    yield "base ours", partial(ours, corpus, base)
+    yield "base transformers", partial(peer, "as_it_comes", corpus, base, 15, 0.0)
+    yield "base tuned-cudnn", partial(peer, "tuned", corpus, base, 30, "cudnn")
+    cudnn = config("base", "masking", 128, 512, 30, **{"Layout.attention": "cudnn"})
+    yield "cudnn ours", partial(ours, corpus, cudnn)
+    for rows, length in ((64, 1024), (8, 8192)):
+        modern = config("modern_base", "masking", rows, length, 30)
+        yield f"modern-{length} ours", partial(ours, corpus, modern)
+        yield f"modern-{length} transformers", partial(peer, "modernbert", corpus, modern, 9)
+    files, bindings = config("modern_base", "default", 128, 512, 50)
+    yield "defaults ours", partial(ours, corpus, (files[:-1], bindings))
+    schedule = config("base", "default", 128, 512, 50)
+    yield "schedule ours", partial(ours, corpus, schedule)
+    yield "schedule transformers", partial(peer, "grouped_by_length", corpus, schedule)
+    yield "large ours", partial(ours, corpus, config("large", "masking", 64, 512, 25))
+    yield "restart ours", partial(ours, corpus, config("base", "masking", 128, 512, 10))
+    yield "base tuned-flash", partial(peer, "tuned", corpus, base, 30, "compiled")
+    yield "base attention-dropout", partial(peer, "as_it_comes", corpus, base, 15, 0.1)
 
 
 def _on_cpu(corpus: str) -> Iterator[tuple[str, Callable[[], Result]]]:
@@ -99,12 +122,15 @@ def main() -> None:
     parser.add_argument("device", choices=["gpu", "cpu"])
     parser.add_argument("--only", nargs="*", default=[""], help="Parts of contestants' names.")
     parser.add_argument("--out", type=Path)
+    parser.add_argument("--rehearse", action="store_true", help="Tiny GPU rows, for a CPU.")
     options = parser.parse_args()
+    corpus = options.corpus
+    rows = _on_gpu(corpus, options.rehearse) if options.device == "gpu" else _on_cpu(corpus)
     report = Report(options.out)
     with tempfile.TemporaryDirectory() as cache:
         # So that the first run compiles, and the restart finds its step.
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", cache)
-        for name, contestant in (_on_gpu if options.device == "gpu" else _on_cpu)(options.corpus):
+        for name, contestant in rows:
             if any(part in name for part in options.only):
                 report(name, apart(contestant))
 
