@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,9 @@ _HEADER = re.compile(r".*\t.*\n?|[^\s,;|]+([,;|][^\s,;|]+)+\n?")
 _CHARACTERS_TO_JUDGE = 10_000
 
 
-def reader_for(path: Path, encoding: str, names: Column, may_be_conll: bool) -> Reader | None:
+def reader_for(
+    path: Path, encoding: str, names: Column, may_be_conll: bool, verbatim: bool
+) -> Reader | None:
     """None for a table. With an unknown suffix, its first line must hold one of the `names`."""
     suffix = lines.suffix_of(path)
     if suffix in tables.ARROW | tables.PARQUET:
@@ -29,19 +32,22 @@ def reader_for(path: Path, encoding: str, names: Column, may_be_conll: bool) -> 
     first = next((line for line in opening if not lines.is_blank(line)), "")
     if suffix in tables.JSON or json_rows.looks_like_json(opening):
         is_squad = _SQUAD.match("".join(opening))
-        return read_squad if is_squad else None if suffix in tables.JSON else json_rows.read_objects
+        objects = partial(json_rows.read_objects, verbatim=verbatim)
+        return read_squad if is_squad else None if suffix in tables.JSON else objects
     if _COLA.fullmatch(first):
         return read_cola
     if suffix in conll.SUFFIXES or (may_be_conll and conll.has_entity_tags(opening)):
         return conll.read_conll
     has_header = _HEADER.fullmatch(first) and names.among(re.split("[\t,;|]", first))
-    return None if suffix in tables.SUFFIXES or has_header else read_plain_lines
+    # As plain text, a table's header would get a result, and its other cells would join the text.
+    tabs = [line.strip().count("\t") for line in opening if not lines.is_blank(line)]
+    has_columns = verbatim and len(tabs) > 1 and min(tabs) == max(tabs) > 0
+    return None if suffix in tables.SUFFIXES or has_header or has_columns else read_plain_lines
 
 
 def read_plain_lines(path: Path, encoding: str) -> Records:
     for number, line in enumerate(lines.read_lines(path, encoding), 1):
-        if not lines.is_blank(line):
-            yield f"{path}, line {number}", {"text": line.rstrip("\n")}
+        yield f"{path}, line {number}", {"text": line.rstrip("\n")}
 
 
 def read_squad(path: Path, encoding: str) -> Records:

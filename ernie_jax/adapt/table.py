@@ -1,14 +1,14 @@
 """A user's file as rows, and which of its columns hold the texts and the label."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from ernie_jax import files
 from ernie_jax.adapt import published
-from ernie_jax.corpus import columns, lines, tables
-from ernie_jax.corpus.columns import Column
+from ernie_jax.corpus import columns, delimited, headers, lines, tables
+from ernie_jax.corpus.columns import Column, MissingColumn
 from ernie_jax.corpus.readers import TEXT_FIELDS
 from ernie_jax.errors import UserError
 
@@ -50,6 +50,7 @@ _LABELS: dict[Layout, tuple[str, ...]] = {
 }
 _IDS = ("id", "idx", "index")
 _KNOWN = tuple(name for ways in _TEXTS.values() for way in ways for names in way for name in names)
+_USUAL = Column((*_KNOWN, *itertools.chain(*_LABELS.values()), *SCORES, *_IDS))
 
 
 class Fields(NamedTuple):
@@ -64,22 +65,39 @@ class Row(NamedTuple):
     label: Any = None
     id: Any = None
     answer_start: Any = None
+    kept: Mapping[str, Any] = {}
 
 
 class Table:
     def __init__(
-        self, name: str | Path, encoding: str, layout: Layout | None, named: Sequence[str] = ()
+        self,
+        name: str | Path,
+        encoding: str,
+        layout: Layout | None,
+        named: Sequence[str] = (),
+        likely: Sequence[str] = (),
+        verbatim: bool = False,
     ) -> None:
-        """The columns that are `named` help to find the header."""
-        self.path, self._encoding = files.existing_file(name), encoding
+        """The header is found by the columns that the user `named`, or by `likely` ones.
+
+        With `verbatim`, `rows` gives every row as it is written, or refuses the file.
+        """
+        self.path, self._encoding, self._verbatim = files.existing_file(name), encoding, verbatim
         lines.require_encoding(encoding)
-        known = Column(("text", *named, *_KNOWN), "--text-field")
-        self._reader = published.reader_for(self.path, encoding, known, layout in (None, "words"))
+        known = Column(("text", *named, *likely, *_KNOWN), "--text-field")
+        by_number = bool(named) and all(map(str.isdecimal, named))
+        may_be_conll = layout in (None, "words") and not by_number
+        reader = published.reader_for(self.path, encoding, known, may_be_conll, verbatim)
+        self._reader = None if by_number and reader is published.read_plain_lines else reader
+        self._header: headers.Header | None = None
         if self._reader:
             where, record = next(self._reader(self.path, encoding), ("", {}))
             self._where, self.names = where, list(record)
+        elif lines.suffix_of(self.path) in tables.SUFFIXES - tables.DELIMITED:
+            self._where, self.names = tables.read_names(self.path, encoding)
         else:
-            self._where, self.names = tables.read_names(self.path, known, encoding)
+            self._header = header = self._find_header(known, named, by_number)
+            self._where, self.names = f"{self.path}, line {header.line or 1}", header.cells
         if not self.names:
             raise UserError(f"{name} is empty.")
 
@@ -88,6 +106,7 @@ class Table:
     ) -> Fields:
         """What is not given is inferred from the names of the columns. `scores` come first."""
         self._require_columns()
+        texts, label = list(map(self._name, texts)), label and self._name(label)
         if layout is None and self._texts("questions") and self._has(_LABELS["questions"]):
             layout = "questions" if label is None or label in _LABELS["questions"] else None
         if layout is None and self._texts("words") and not texts:
@@ -105,7 +124,7 @@ class Table:
             names = SCORES
         return Fields(layout, found, *self._choose([(label,) if label else names], "--label-field"))
 
-    def like(self, known: Fields, texts: Sequence[str] = ()) -> Fields:
+    def like(self, known: Fields, texts: Sequence[str] = (), label: str | None = None) -> Fields:
         """The columns that match another file's. One usual name may stand in for another."""
         layout, count = known.layout, len(known.texts)
         if texts and len(texts) != count:
@@ -115,30 +134,79 @@ class Table:
         self._require_columns()
         usual = [way for way in _TEXTS[layout] if len(way) == count]
         is_usual = any(all(map(_is_among, known.texts, way)) for way in usual)
+        is_usual |= known.texts[0].startswith(headers.NUMBERED)
         ways = [[(name,) for name in known.texts], *usual * is_usual]
         if layout == "words" and not known.label:
             ways.append([_TEXT])
         fitting = (way for way in ways if all(map(self._has, way)))
-        found = self._choose([(name,) for name in texts] or next(fitting, ways[0]))
+        found = self._choose([(self._name(name),) for name in texts] or next(fitting, ways[0]))
         if not known.label:
             return Fields(layout, found)
+        if label:
+            return Fields(layout, found, *self._choose([(self._name(label),)], "--label-field"))
         others = next((n for n in (SCORES, _LABELS[layout]) if _is_among(known.label, n)), ())
         return Fields(layout, found, *self._choose([(known.label, *others)], "--label-field"))
 
-    def rows(self, fields: Fields) -> Iterator[Row]:
+    def rows(self, fields: Fields, keep: Sequence[str] = ()) -> Iterator[Row]:
+        """Each also has the cells of the columns to `keep`."""
+        keep = self._choose([(self._name(name),) for name in keep], "--keep")
         wanted = [Column((name,)) for name in fields.texts]
         wanted += [Column((fields.label,)) if fields.label else Column((), required=False)]
         wanted += [Column(names, required=False) for names in (_IDS, ("answer_start",))]
+        wanted += [Column((name,), required=False) for name in keep]
         if self._reader:
             rows: columns.Rows = (
                 (where, [name and record[name] for name in columns.choose(wanted, record, where)])
                 for where, record in self._reader(self.path, self._encoding)
             )
+        elif self._header:
+            how = self._encoding, self._verbatim, self._header
+            rows = delimited.read_delimited(self.path, wanted, *how)
         else:
-            rows = tables.read_rows(self.path, wanted, self._encoding)
-        classes = tables.class_names(self.path, fields.label)
-        for where, (*texts, label, id, answer_start) in rows:
-            yield Row(where, texts, _named(label, classes) if classes else label, id, answer_start)
+            rows = tables.read_rows(self.path, wanted, self._encoding, self._verbatim)
+        classes, count = tables.class_names(self.path, fields.label), len(fields.texts)
+        for where, cells in rows:
+            label, id, answer_start, *kept = cells[count:]
+            label = _named(label, classes) if classes else label
+            yield Row(
+                where, cells[:count], label, id, answer_start, dict(zip(keep, kept, strict=True))
+            )
+
+    def _find_header(self, known: Column, named: Sequence[str], by_number: bool) -> headers.Header:
+        opening = headers.take_opening(lines.read_lines(self.path, self._encoding))
+        if by_number and not all(map(lines.is_blank, opening)):
+            return headers.first_line(opening, _USUAL)
+        try:
+            header = headers.find_header(opening, [known], str(self.path))
+        except MissingColumn:
+            first = headers.first_line(opening, _USUAL)
+            if not first.line and headers.opens_with_data(opening, _USUAL):
+                raise self._no_header(first) from None
+            raise
+        if not header.cells or any(Column((name,)).among(header.cells) for name in named):
+            return header
+        if headers.is_a_row(header, opening, known):
+            raise self._no_header(header)
+        if rival := headers.rival_above(header, opening, known):
+            raise UserError(
+                f"{self.path}, line {header.line}: {known.among(header.cells)[0]!r} may name the "
+                f"text column, or be a row of a table that starts on line {rival}. "
+                "Name the text column with --text-field."
+            )
+        return header
+
+    def _no_header(self, first: headers.Header) -> UserError:
+        """Survey questions make a header that reads as prose, so names are offered too."""
+        label = f" --label-field {len(first.cells)}" * (len(first.cells) > 1 and not self._verbatim)
+        return UserError(
+            f"{self.path}, line 1: this table seems to have no header. Name its columns by number, "
+            f"as in --text-field 1{label}, or by name if it has one."
+        )
+
+    def _name(self, given: str) -> str:
+        """A column may be given by its number, from 1."""
+        by_number = {str(number): name for number, name in enumerate(self.names, 1)}
+        return given if given in self.names else by_number.get(given, given)
 
     def _require_columns(self) -> None:
         if self._reader is published.read_plain_lines:

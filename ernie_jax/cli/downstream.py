@@ -12,11 +12,14 @@ from ernie_jax.errors import UserError, require
 
 app = typer.Typer()
 
+# JSON allows these in a string, but `splitlines` and its like would break the row there.
+_LINE_ENDS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+
 Texts = Annotated[str, Argument(help="A table, or plain text with one text a line.")]
 TextFields = Annotated[
-    list[str] | None, Option(help="The column that holds the text; twice for a pair.")
+    list[str] | None, Option(help="The text's column, by name or number; twice for a pair.")
 ]
-LabelField = Annotated[str | None, Option(help="The column that holds the label.")]
+LabelField = Annotated[str | None, Option(help="The label's column, by name or number.")]
 Names = Annotated[
     list[str] | None,
     Option("--name", metavar="LABEL=WORDS", help="What to call a label; by default, itself."),
@@ -141,6 +144,9 @@ def predict(
     file: Texts,
     model: Annotated[str | None, Option(help="Where a prompt's model is, if it moved.")] = None,
     text_field: TextFields = None,
+    keep: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="A column to copy into each result.")
+    ] = None,
     beams: Annotated[int | None, Option(help="For generation: by default 4; 1 is greedy.")] = None,
     top_p: Annotated[float | None, Option(help="For generation: sample instead.")] = None,
     all_scores: Annotated[bool, Option("--all-scores", help="Give every label's chance.")] = False,
@@ -153,9 +159,11 @@ def predict(
 
     chosen = {"beams": beams, "top_p": top_p}
     bindings = [f"Decoding.{name} = {value}" for name, value in chosen.items() if value is not None]
-    how = model, text_field or (), encoding, all_scores, (gin_file or (), [*bindings, *(gin or ())])
+    settings = gin_file or (), [*bindings, *(gin or ())]
+    how = model, text_field or (), keep or (), encoding, all_scores, settings
     for part in predict_in_parts(tuned, file, *how):
-        print("\n".join(json.dumps(one, ensure_ascii=False, default=str) for one in part))
+        lines = "\n".join(json.dumps(one, ensure_ascii=False, default=str) for one in part)
+        print(lines.translate(_LINE_ENDS))
 
 
 @app.command()
@@ -164,7 +172,7 @@ def embed(
     file: Texts,
     out: Annotated[str, Option(metavar="VECTORS.npy", help="The file to make.")],
     pooling: Annotated[str, Option(metavar="mean|cls", help="Which states to take.")] = "mean",
-    text_field: Annotated[str | None, Option(help="The column that holds the text.")] = None,
+    text_field: Annotated[str | None, Option(help="The text's column, by name or number.")] = None,
     encoding: Encoding = "utf-8",
     gin_file: GinFiles = None,
     gin: Bindings = None,

@@ -97,7 +97,10 @@ def _rows(batches: Iterable[Any], fields: Sequence[str | None], path: Path) -> R
 
 
 def _cells(column: Any, name: str, done: int) -> list[Any]:
-    if pa.types.is_dictionary(column.type) or pa.types.is_string_view(column.type):
+    is_coded = pa.types.is_dictionary(column.type)
+    if is_coded and not pa.types.is_string(column.type.value_type):
+        column = column.dictionary_decode()
+    elif is_coded or pa.types.is_string_view(column.type):
         column = column.cast(pa.large_string())
     if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
         # Counting bytes touches no text, so it comes first.

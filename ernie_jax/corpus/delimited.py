@@ -5,39 +5,42 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from ernie_jax.corpus import lines as text
-from ernie_jax.corpus.columns import Column, Rows, choose, has_all, missing
-from ernie_jax.corpus.documents import clean
+from ernie_jax.corpus.columns import Column, Rows, choose
+from ernie_jax.corpus.headers import NO_DELIMITER, Header, find_header, take_opening
 from ernie_jax.errors import UserError
 
-_DELIMITERS = "\t,;|"
-# For a table of one column, where a comma is text.
-_NO_DELIMITER = "\x1f"
-_LINES_ABOVE_HEADER = 20
-_LONGEST_HEADER = 100_000
 _CHARACTERS_TO_JUDGE_QUOTES = 1 << 20
 # Cells as a CSV writer quotes them. The last group is a cell that is still open.
 _QUOTED = re.compile(r'(?:(?:"(?:[^"]++|"")*+"|[^"\t\n]*+)(?:[\t\n]|\Z))*+("(?:[^"]++|"")*+)?')
 
-
-class _Header(NamedTuple):
-    line: int
-    delimiter: str
-    cells: list[str]
+_Numbered = Iterator[tuple[int, list[str]]]  # Each row's first line and its cells.
 
 
-def read_delimited(path: Path, columns: Sequence[Column], encoding: str) -> Rows:
-    (header, lines), name = _open(path, columns, encoding), str(path)
+def read_delimited(
+    path: Path,
+    columns: Sequence[Column],
+    encoding: str,
+    verbatim: bool = False,
+    header: Header | None = None,
+) -> Rows:
+    """Blank rows and the repeated headers of joined files are skipped, unless `verbatim`."""
+    lines, name = text.read_lines(path, encoding), str(path)
+    opening = take_opening(lines)
+    header = header or find_header(opening, columns, name)
     if not header.cells:
         return
     fields = choose(columns, header.cells, f"{name}, line {header.line}")
     places = [None if field is None else header.cells.index(field) for field in fields]
     width = len(header.cells)
-    for number, cells in _split(lines, header, name):
-        # Files that were joined repeat their header.
-        if all(map(text.is_blank, cells)) or cells[:width] == header.cells:
+    for number, cells in _split(opening, lines, header, name, verbatim):
+        if all(map(text.is_blank, cells)):
+            # With one column, an empty line is how a missing value is written.
+            if not verbatim or (width > 1 and len(cells) < 2):
+                continue
+            cells += [""] * width
+        elif not verbatim and cells[:width] == header.cells:
             continue
         where = f"{name}, line {number}"
         if len(cells) < width or not all(map(text.is_blank, cells[width:])):
@@ -45,96 +48,67 @@ def read_delimited(path: Path, columns: Sequence[Column], encoding: str) -> Rows
         yield where, [None if place is None else cells[place] for place in places]
 
 
-def read_names(path: Path, column: Column, encoding: str) -> tuple[str, list[str]]:
-    header, _ = _open(path, [column], encoding)
-    return f"{path}, line {header.line}", header.cells
-
-
-def _open(path: Path, columns: Sequence[Column], encoding: str) -> tuple[_Header, Iterator[str]]:
-    """The header, which has no cells in a blank file, and the lines under it."""
-    lines = text.read_lines(path, encoding)
-    opening = text.take(lines, _LONGEST_HEADER)
-    if all(map(text.is_blank, opening)) and sum(map(len, opening)) <= _LONGEST_HEADER:
-        return _Header(1, "", []), lines
-    header = _find_header(opening[: _LINES_ABOVE_HEADER + 1], columns, str(path))
-    return header, itertools.chain(opening[header.line :], lines)
-
-
-def _find_header(lines: Sequence[str], columns: Sequence[Column], name: str) -> _Header:
-    """The first line in which some delimiter finds the columns."""
-    readings = [
-        _Header(number, delimiter, cells)
-        for number, line in enumerate(lines, 1)
-        for delimiter in (*(d for d in _DELIMITERS if d in line), _NO_DELIMITER)
-        if (cells := _names(line, delimiter))
-    ]
-    found = [h for h in readings if has_all(columns, h.cells) and _has_only_titles_above(h, lines)]
-    if not found:
-        likeliest = max(readings, key=lambda h: _likeness(h, lines), default=_Header(1, "", []))
-        raise missing(columns, likeliest.cells, f"{name}, line {likeliest.line}")
-    first = found[0]
-    # A title such as "Article" looks like the header of a single column.
-    below = next((h.line for h in readings if h.line > first.line), None)
-    wider = (h for h in found if h.line == below and len(h.cells) > len(first.cells) == 1)
-    return next(wider, first)
-
-
-def _names(line: str, delimiter: str) -> list[str]:
-    cells = csv.reader([line[:_LONGEST_HEADER]], delimiter=delimiter, skipinitialspace=True)
-    names = [clean(cell) for cell in next(cells, [])]
-    while names and not names[-1]:
-        names.pop()
-    return names
-
-
-def _has_only_titles_above(header: _Header, lines: Sequence[str]) -> bool:
-    """Or a row whose type is "article" or "text" would pass for the header."""
-    between = _DELIMITERS if header.delimiter == _NO_DELIMITER else header.delimiter
-    # A comma before a space is a title's punctuation.
-    above = (re.split(f"[{between}](?! )", line) for line in reversed(lines[: header.line - 1]))
-    filled = (sum(not text.is_blank(cell) for cell in cells) for cells in above)
-    most = max(itertools.takewhile(bool, filled), default=0)
-    return most < max(2, sum(map(bool, header.cells)))
-
-
-def _likeness(header: _Header, lines: Sequence[str]) -> tuple[bool, int]:
-    """For listing the columns: a header has several short names, and rows as wide as it is."""
-    width, widths = len(header.cells), [len(_names(line, header.delimiter)) for line in lines]
-    return width > 1 and all(len(cell.split()) < 5 for cell in header.cells), widths.count(width)
-
-
-def _split(lines: Iterator[str], header: _Header, name: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row's first line and its cells."""
-    done, delimiter, quoted = header.line, header.delimiter, True
-    if delimiter == "\t" or (delimiter == _NO_DELIMITER and ".tsv" in name.lower()):
+def _split(
+    opening: Sequence[str], rest: Iterator[str], header: Header, name: str, verbatim: bool
+) -> _Numbered:
+    done, delimiter, width = header.line, header.delimiter, len(header.cells)
+    lines, top = itertools.chain(opening[done:], rest), opening[max(0, done - 1)]
+    quoted, may_be_stray = True, False
+    if delimiter == "\t" or (delimiter == NO_DELIMITER and ".tsv" in name.lower()):
         # Between tabs, quotes may be only text. The lines from the first quote on will tell.
         for line in lines:
             if '"' in line:
                 ahead = [line, *text.take(lines, _CHARACTERS_TO_JUDGE_QUOTES)]
-                lines, quoted = itertools.chain(ahead, lines), _is_quoted(ahead, len(header.cells))
+                lines, quoted = itertools.chain(ahead, lines), _may_be_quoted(ahead)
+                may_be_stray = _may_be_plain(ahead, width)
+                # Two stray quotes can enclose whole rows, which a real cell's lines seldom are.
+                if may_be_stray and width > 1 and not verbatim:
+                    quoted &= not any(line.count('"') % 2 for line in ahead)
                 break
             yield (done := done + 1), line.rstrip("\n").split(delimiter)
-    if quoted:
-        yield from _unquote(lines, delimiter, done, name)
-    else:
+    if not quoted:
         yield from enumerate((line.rstrip("\n").split(delimiter) for line in lines), done + 1)
+        return
+    # Unless the file puts a space after its delimiters, a cell's leading space is its own.
+    unquoted = re.sub(f'(?<![^{delimiter}\n])"(?:[^"]++|"")*+"?', "", "".join(opening))
+    is_spaced = not verbatim or f"{delimiter} " in top or f'{delimiter} "' in unquoted
+    is_doubted = verbatim and not (header.line and top.startswith('"'))
+    for number, cells in _unquote(lines, delimiter, done, name, is_spaced):
+        if is_doubted and _holds_rows(cells, delimiter, may_be_stray):
+            raise UserError(
+                f"{name}, line {number}: the quotes here enclose several lines, which may be one "
+                "cell or several rows. Save the table with every cell quoted, or as JSON Lines."
+            )
+        yield number, cells
 
 
-def _is_quoted(lines: Sequence[str], width: int) -> bool:
+def _may_be_quoted(lines: Sequence[str]) -> bool:
     joined = "".join(lines)
     match = _QUOTED.fullmatch(joined)
-    if not match or (match[1] and len(joined) - len(lines[0]) <= _CHARACTERS_TO_JUDGE_QUOTES):
+    is_cut_short = len(joined) - len(lines[0]) > _CHARACTERS_TO_JUDGE_QUOTES
+    return match is not None and (not match[1] or is_cut_short)
+
+
+def _may_be_plain(lines: Sequence[str], width: int) -> bool:
+    """Every line has a row's tabs, and no quote is doubled."""
+    return all(line.count("\t") >= width - 1 and '""' not in line for line in lines if line.strip())
+
+
+def _holds_rows(cells: Sequence[str], delimiter: str, may_be_stray: bool) -> bool:
+    """Where quotes are the rule, only lines that each open with an id cast doubt on them."""
+    if not any("\n" in cell for cell in cells):
         return False
-    # Two stray quotes can enclose whole rows, which the lines of a real cell never are.
-    are_rows = width > 1 and all(line.count("\t") >= width - 1 for line in lines if line.strip())
-    return '""' in joined or not (are_rows and any(line.count('"') % 2 for line in lines))
+    rows = [line.split(delimiter) for line in delimiter.join(cells).split("\n") if line]
+    have_ids = len(cells) > 1 and all(re.fullmatch(r"\S*\d", row[0]) for row in rows)
+    is_even = len(rows) > 1 and all(len(row) >= len(cells) for row in rows)
+    return is_even and (may_be_stray or have_ids)
 
 
 def _unquote(
-    lines: Iterable[str], delimiter: str, above: int, name: str
-) -> Iterator[tuple[int, list[str]]]:
+    lines: Iterable[str], delimiter: str, above: int, name: str, is_spaced: bool
+) -> _Numbered:
     csv.field_size_limit(text.MAX_CHARACTERS)
-    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
     number = above + 1
     try:
         for cells in rows:

@@ -3,7 +3,7 @@
 import itertools
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +14,14 @@ from ernie_jax.corpus.columns import Column, Rows, choose
 from ernie_jax.errors import UserError
 
 _Values = Iterator[tuple[str, Any]]
+_Loads = Callable[[str], Any]
 
 _NOT_LINES = re.compile(r"\s*(\[\s*(\{|$)|\{\s*$)")
 # The group is atomic, or a long line that does not close would take quadratic time.
 _JSON = re.compile(r'\s*(\{[ \t]*"(?>.*?":).*\}[ \t]*(\n|\Z)|\[\s*\{\s*")')
 _SPACE = re.compile(r"\s*")
 _DECODER = json.JSONDecoder()
+_VERBATIM = json.JSONDecoder(parse_float=lambda s: float(s) if repr(float(s)) == s else s)
 _CHARACTERS_A_READ = 1 << 20
 # An error this near the end of what has been read may be a word or an escape cut short.
 _LONGEST_LITERAL = 16
@@ -30,29 +32,31 @@ def looks_like_json(opening: Sequence[str]) -> bool:
     return bool(_JSON.match("".join(itertools.islice(filter(str.strip, opening), 3))))
 
 
-def read_json(path: Path, columns: Sequence[Column], encoding: str) -> Rows:
+def read_json(path: Path, columns: Sequence[Column], encoding: str, verbatim: bool = False) -> Rows:
     fields = None
-    for where, row in read_objects(path, encoding, columns[0].names[0]):
+    for where, row in read_objects(path, encoding, columns[0].names[0], verbatim):
         if row.keys() != fields:
             fields = row.keys()
             chosen = choose(columns, fields, where)
         yield where, list(map(row.get, chosen))
 
 
-def read_names(path: Path, column: Column, encoding: str) -> tuple[str, list[str]]:
-    where, row = next(read_objects(path, encoding, column.names[0]), (str(path), {}))
-    return where, list(row)
-
-
-def read_objects(path: Path, encoding: str, field: str = "text") -> _Values:
-    for where, row in _values(path, encoding, field):
+def read_objects(path: Path, encoding: str, field: str = "text", verbatim: bool = False) -> _Values:
+    """With `verbatim`, no number is rounded or respelt, since it may be an id."""
+    for where, row in _values(path, encoding, field, _verbatim if verbatim else orjson.loads):
         if not isinstance(row, dict):
             kind = "a JSON array; " if isinstance(row, list) else ""
             raise UserError(f'{where}: {kind}expected an object such as {{"text": "..."}}.')
         yield where, row
 
 
-def _values(path: Path, encoding: str, field: str) -> _Values:
+def _verbatim(source: str) -> Any:
+    """orjson judges what is JSON, but makes a float of an integer past 64 bits."""
+    orjson.loads(source)
+    return _VERBATIM.decode(source)
+
+
+def _values(path: Path, encoding: str, field: str, loads: _Loads) -> _Values:
     """A bare string in an array becomes a row with only `field`."""
     lines = text.read_lines(path, encoding, whole=False)
     found = next((pair for pair in enumerate(lines, 1) if pair[1].strip()), None)
@@ -61,28 +65,29 @@ def _values(path: Path, encoding: str, field: str) -> _Values:
     number, line = found
     lines = itertools.chain([line], lines)
     if _NOT_LINES.match(line) or (text.suffix_of(path) == ".json" and re.match(r"\s*\[", line)):
-        values = _Scanner(lines, str(path), number).values()
+        values = _Scanner(lines, str(path), number, loads).values()
         return ((where, {field: v} if isinstance(v, str) else v) for where, v in values)
-    return _one_a_line(lines, str(path), number)
+    return _one_a_line(lines, str(path), number, loads)
 
 
-def _one_a_line(lines: Iterator[str], name: str, first: int) -> _Values:
+def _one_a_line(lines: Iterator[str], name: str, first: int, loads: _Loads) -> _Values:
     for number, line in enumerate(lines, first):
         where = f"{name}, line {number}"
         if len(line) > text.MAX_CHARACTERS:
             raise text.too_long(where)
         try:
-            yield where, orjson.loads(line)
-        except orjson.JSONDecodeError as error:
+            yield where, loads(line)
+        except (orjson.JSONDecodeError, RecursionError) as error:
             if not text.is_blank(line):
-                raise UserError(f"{where}: not one JSON object a line ({error.msg}).") from None
+                cause = getattr(error, "msg", error)
+                raise UserError(f"{where}: not one JSON object a line ({cause}).") from None
 
 
 class _Scanner:
     """Decodes a value at a time. Streaming parsers tell no lines, and bound no string's size."""
 
-    def __init__(self, lines: Iterator[str], name: str, line: int) -> None:
-        self._lines, self._name, self._line = lines, name, line
+    def __init__(self, lines: Iterator[str], name: str, line: int, loads: _Loads) -> None:
+        self._lines, self._name, self._line, self._loads = lines, name, line, loads
         self._text, self._at = "", 0
 
     def values(self) -> _Values:
@@ -107,7 +112,7 @@ class _Scanner:
                 end = _DECODER.raw_decode(self._text, self._at)[1]
                 self._require_short(end)
                 # Decoded again, since `json` lets half a surrogate pair through.
-                value = orjson.loads(self._text[self._at : end])
+                value = self._loads(self._text[self._at : end])
             except (orjson.JSONDecodeError, RecursionError) as error:
                 raise UserError(f"{self._where()}: not JSON ({error.args[0]}).") from None
             except json.JSONDecodeError as error:

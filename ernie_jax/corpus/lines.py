@@ -15,6 +15,7 @@ MAX_CHARACTERS = 50_000_000
 COMPRESSED = {".gz", ".gzip", ".bz2", ".xz", ".zst"}
 
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
+_SPREADSHEET = re.compile("PK\x03\x04|..?\x11.{1,3}\x1a")  # .xlsx or .ods; .xls, however decoded.
 
 
 def suffix_of(path: Path) -> str:
@@ -43,6 +44,11 @@ def read_lines(path: Path, encoding: str, whole: bool = True) -> Iterator[str]:
         while line := file.readline(MAX_CHARACTERS + 1):
             if whole and len(line) > MAX_CHARACTERS:
                 raise too_long(f"{path}, line {number}")
+            if number == 1 and _SPREADSHEET.match(line):
+                raise UserError(
+                    f"{path} is a spreadsheet or a ZIP archive. Save the sheet as "
+                    '"CSV UTF-8", or unpack the archive, and give that file.'
+                )
             if "\0" in line or (not line.isascii() and _NOT_TEXT.search(line)):
                 raise UserError(
                     f"{path}, line {number}: not {encoding} text (a bad byte or a NUL). "

@@ -10,25 +10,32 @@ from ernie_jax.corpus.lines import suffix_of
 JSON = {".jsonl", ".ndjson", ".json"}
 ARROW = {".arrow", ".feather"}
 PARQUET = {".parquet", ".pq"}
-SUFFIXES = {".csv", ".tsv", *JSON, *ARROW, *PARQUET}
+DELIMITED = {".csv", ".tsv"}
+SUFFIXES = DELIMITED | JSON | ARROW | PARQUET
 
 
-def read_rows(path: Path, columns: Sequence[Column], encoding: str = "utf-8") -> Rows:
-    """A file with an unknown suffix is taken for CSV or TSV."""
+def read_rows(
+    path: Path, columns: Sequence[Column], encoding: str = "utf-8", verbatim: bool = False
+) -> Rows:
+    """A file with an unknown suffix is taken for CSV or TSV.
+
+    `verbatim` is for results that are joined back: every row comes, with its cells as written.
+    """
     suffix = suffix_of(path)
     if suffix in ARROW | PARQUET:
         from ernie_jax.corpus import columnar  # PyArrow is slow to import.
 
         return (columnar.read_arrow if suffix in ARROW else columnar.read_parquet)(path, columns)
     read = json_rows.read_json if suffix in JSON else delimited.read_delimited
-    return read(path, columns, encoding)
+    return read(path, columns, encoding, verbatim)
 
 
-def read_names(path: Path, column: Column, encoding: str) -> tuple[str, list[str]]:
-    """Where a table names its fields, and their names. A header is known by holding `column`."""
-    if fields := _typed_fields(path):
-        return str(path), list(fields)
-    return (json_rows if suffix_of(path) in JSON else delimited).read_names(path, column, encoding)
+def read_names(path: Path, encoding: str) -> tuple[str, list[str]]:
+    """Where a file of JSON, Arrow or Parquet names its fields, and their names."""
+    if suffix_of(path) not in JSON:
+        return str(path), list(_typed_fields(path))
+    where, row = next(json_rows.read_objects(path, encoding), (str(path), {}))
+    return where, list(row)
 
 
 def class_names(path: Path, field: str | None) -> list[str]:

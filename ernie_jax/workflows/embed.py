@@ -34,6 +34,7 @@ def embed(
     """The last layer's states, pooled and not normalized: a float32 row for each text.
 
     `source` is a file or a list of texts. With `out`, the array is also saved there as `.npy`.
+    An empty text has a row of zeros.
     """
     require_among("--pooling", pooling, POOLINGS)
     path, terminal = None if out is None else files.path_of(out), Terminal(quiet)
@@ -45,18 +46,24 @@ def embed(
     downstream = Downstream(Start.open(model), gin_files, gin_bindings)
     engine, weights = downstream.load([])
     pooled = Inference(POOLINGS[pooling], False, engine)
-    found, done, truncated = [], 0, 0
+    found, done, empty, truncated = [], 0, 0, 0
     for rows in parts:
         terminal.progress(f"Embedding from row {done + 1:,}", 0, 1)
-        windows = downstream.cutter.truncating([[cells.text(r.texts[0], r.where)] for r in rows])
-        found.append(pooled(weights, windows))
-        done, truncated = done + len(rows), truncated + count_truncated(windows)
+        texts = [cells.text(row.texts[0], row.where) for row in rows]
+        found.append(part := np.zeros((len(rows), downstream.run.encoder.width), np.float32))
+        if filled := [at for at, text in enumerate(texts) if text]:
+            windows = downstream.cutter.truncating([[texts[at]] for at in filled])
+            part[filled] = pooled(weights, windows)
+            truncated += count_truncated(windows)
+        done, empty = done + len(rows), empty + len(rows) - len(filled)
     vectors = np.concatenate(found)
     if path:
         np.save(content := io.BytesIO(), vectors)
         files.write_bytes(path, content.getvalue())
         terminal.say(f"Wrote {done:,} vectors of {vectors.shape[1]:,} numbers to {out}.")
     terminal.clear()
+    if empty:
+        terminal.note(f"{empty:,} row(s) have no text, and their vectors are zero.")
     if truncated:
         terminal.note(f"{truncated:,} text(s) were truncated to {downstream.run.seq_len} tokens.")
     return vectors

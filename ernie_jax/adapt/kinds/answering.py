@@ -5,7 +5,7 @@ import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -45,6 +45,7 @@ class Answering(OnePass):
     """A window without the answer points at its [CLS]."""
 
     name = "answering"
+    gives: ClassVar[tuple[str, ...]] = "answer", "score", "start", "end"
     layout = "questions"
     level = "token"
     may_abstain: bool  # Whether some training questions have no answer, as in SQuAD 2.

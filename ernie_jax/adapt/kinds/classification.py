@@ -27,6 +27,7 @@ _MISSING = {"nan", "null", "n/a", "#n/a", "-"}
 @dataclass(frozen=True)
 class Classification(OnePass):
     name = "classification"
+    gives = "label", "score", "scores"
     labels: Sequence[str]
 
     @classmethod

@@ -57,6 +57,7 @@ class Kind(ABC):
     """An instance holds what was learnt from the training file, and is stored with the model."""
 
     name: ClassVar[str]
+    gives: ClassVar[tuple[str, ...]]  # The keys of a prediction.
     layout: ClassVar[Layout] = "texts"
     level: ClassVar[Level] = "sentence"
     labels_by_token: ClassVar[bool] = False
@@ -108,6 +109,10 @@ class Kind(ABC):
     def bindings(self) -> dict[str, Any]:
         """Likewise, once it is tuned."""
         return self.defaults()
+
+    def vocabulary(self, pretrained: Vocabulary) -> Vocabulary:
+        """The one that the tuned model reads with, here and once exported."""
+        return pretrained
 
     @property
     def head(self) -> Head:

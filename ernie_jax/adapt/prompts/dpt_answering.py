@@ -27,6 +27,7 @@ from ernie_jax.model.heads import Detector, Model
 @dataclass(frozen=True)
 class DptAnswering(Answering):
     method = "dpt"
+    gives = ("answers",)
     builds_on = "replaced"
     labels_by_token = True
     threshold: float
