@@ -29,8 +29,14 @@ class _Columns(NamedTuple):
 def has_entity_tags(opening: Sequence[str]) -> bool:
     """Whether a file is CoNLL by its looks. A slip or two is an error for the reader to name."""
     rows = [cells for sentence in _sentences(opening) for _, cells in sentence]
-    tagged = [len(cells) == len(rows[0]) > 1 and _TAG.fullmatch(cells[-1]) for cells in rows]
-    return len(rows) > 1 and sum(map(bool, tagged)) > 0.9 * len(rows)
+    last = [cells[-1] for cells in rows if len(cells) == len(rows[0]) > 1]
+    tags = last if _is_often_outside(last) else list(filter(_TAG.fullmatch, last))
+    return len(rows) > 1 and len(tags) > 0.9 * len(rows)
+
+
+def _is_often_outside(cells: Sequence[str]) -> bool:
+    """Tags with no prefix are known by the O's among them."""
+    return 3 * cells.count("O") > max(3, len(cells))
 
 
 def read_conll(path: Path, encoding: str) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -94,7 +100,10 @@ def _columns(sample: Sequence[_Sentence]) -> _Columns:
     numbered = width > 2 and all(re.fullmatch(r"\d+([-.]\d+)?", cells[0]) for cells in rows)
     if numbered and width == _CONLLU_COLUMNS:
         return _Columns(width, 1, 3, True)
-    tags = [n for n in range(width) if all(_TAG.fullmatch(cells[n].strip()) for cells in rows)]
+    columns = enumerate([cells[n].strip() for cells in rows] for n in range(width))
+    tags = [
+        n for n, cells in columns if all(map(_TAG.fullmatch, cells)) or _is_often_outside(cells)
+    ]
     word = next((n for n in range(numbered, width) if n not in tags), 0)
     # GermEval's last column holds only the entities that lie within others.
     if numbered and len(tags) == 2 and all(c[tags[1]] == "O" for c in rows if c[tags[0]] == "O"):

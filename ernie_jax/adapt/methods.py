@@ -27,4 +27,5 @@ def choose(method: str | None, kind: str) -> type[Kind]:
 def restore(record: Mapping[str, Any]) -> Kind:
     """From what a tuned model's manifest holds. Settings that only training needs are dropped."""
     cls = choose(record["method"], record["kind"])
-    return cls(**{field.name: record["settings"][field.name] for field in fields(cls)})
+    names = {field.name for field in fields(cls)}
+    return cls(**{name: value for name, value in record["settings"].items() if name in names})

@@ -15,9 +15,11 @@ from ernie_jax.adapt.kinds import cells
 from ernie_jax.adapt.kinds.classification import in_order
 from ernie_jax.adapt.kinds.kind import Example, OnePass, Prediction, by_example, class_of
 from ernie_jax.adapt.packing import HEAD
+from ernie_jax.adapt.signs import setting_signs_apart
 from ernie_jax.adapt.table import Row
 from ernie_jax.adapt.windows import WORD, Cutter, Window
 from ernie_jax.corpus.documents import HAN
+from ernie_jax.corpus.vocabulary import Vocabulary
 from ernie_jax.data.schema import UNSCORED, Batch
 from ernie_jax.errors import UserError
 from ernie_jax.model.losses import cross_entropy
@@ -27,17 +29,22 @@ _UNSPACED = re.compile(f"[{HAN}\u3001-\u303f\uff01-\uff5e]")
 
 @dataclass(frozen=True)
 class Tagging(OnePass):
-    """Words are joined into running text and tokenized as such, as in pre-training.
+    """Words are joined into running text, whose pieces do not depend on spaces around signs.
 
-    A word's first piece gives its tag. In Chinese its other pieces learn to continue it, so that
-    the model also serves text that was never split into words.
+    A word's first piece gives its tag. Its other pieces learn to continue it, so that the model
+    also serves text that was split in another way, or not at all. The head knows only beginnings
+    and insides, as transformers' pipeline does.
     """
 
     name = "tagging"
+    gives = "text", "tokens", "tags", "entities"
     layout = "words"
     level = "token"
     labels_by_token = True
     labels: Sequence[str]
+    # The file's letters for an entity's first, inner, last and only word. An older tagger has
+    # none: its head has the file's own tags, and only Chinese pieces continue their word.
+    scheme: str | None = None
 
     @classmethod
     def read(cls, row: Row, labelled: bool) -> Example:
@@ -59,9 +66,15 @@ class Tagging(OnePass):
         tags = {tag for example in examples for tag in example.label}
         if not tags:
             raise UserError("The training file has no words.")
-        if {metrics.split_tag(tag)[0] for tag in tags} <= {"", "B", "I"}:
-            tags |= {f"I{tag[1:]}" for tag in tags if metrics.split_tag(tag)[0] == "B"}
-        return cls(in_order(tags))
+        letters = {metrics.split_tag(tag)[0]: tag[0] for tag in sorted(tags)}
+        is_bilou = bool({"L", "U"} & {letters.get("E"), letters.get("S")})
+        ends = ("LU" if is_bilou else "ES") if letters.keys() & {"E", "S"} else ""
+        tags = set(map(_as_iob, tags))
+        tags |= {f"I{tag[1:]}" for tag in tags if metrics.split_tag(tag)[0] == "B"}
+        return cls(in_order(tags), f"B{letters.get('I', 'I')}{ends}")
+
+    def vocabulary(self, pretrained: Vocabulary) -> Vocabulary:
+        return setting_signs_apart(pretrained) if self.scheme else pretrained
 
     @property
     def outputs(self) -> Sequence[str]:
@@ -70,7 +83,8 @@ class Tagging(OnePass):
     @property
     def metric(self) -> str:
         # A lone I is a part of speech.
-        has_entities = any(metrics.split_tag(tag)[1] and tag != "I" for tag in self.labels)
+        tags = self._prefixed(self.labels)
+        has_entities = any(metrics.split_tag(tag)[1] and tag != "I" for tag in tags)
         return "f1" if has_entities else "accuracy"
 
     def windows(self, examples: Sequence[Example], cutter: Cutter) -> list[Window]:
@@ -80,13 +94,14 @@ class Tagging(OnePass):
         for number, (ids, offsets) in enumerate(cutter.pieces([e.texts[0] for e in examples])):
             example, labels = examples[number], np.full(len(ids), UNSCORED)
             if example.label and ids:
-                tags = np.array([class_of(tag, classes, example.where) for tag in example.label])
+                names = map(_as_iob, example.label) if self.scheme else example.label
+                tags = np.array([class_of(name, classes, example.where) for name in names])
                 words = _words_of(offsets, example.source)
                 is_first = np.diff(words, prepend=-1) > 0
-                labels = np.where(is_first, tags[words], UNSCORED)
-                if not (text := example.texts[0]).isascii():
-                    is_han = np.array([bool(_UNSPACED.match(text, at)) for at in offsets[:, 0]])
-                    labels = np.where(is_han & ~is_first, self._continuing[tags[words]], labels)
+                labels = np.where(is_first, tags[words], self._continuing[tags[words]])
+                if not self.scheme:
+                    is_han = [bool(_UNSPACED.match(example.texts[0], at)) for at in offsets[:, 0]]
+                    labels = np.where(is_first | np.array(is_han), labels, UNSCORED)
             for at in range(0, len(ids) or 1, room):
                 part = slice(at, at + room)
                 label = [UNSCORED, *labels[part].tolist(), UNSCORED]
@@ -107,13 +122,13 @@ class Tagging(OnePass):
             offsets, best = map(np.concatenate, zip(*parts, strict=True))
             (text,), spans = example.texts, example.source
             tags = self._tags(spans, offsets, best)
-            entities = metrics.entities(tags) if has_entities else ()
+            entities = list(metrics.entities(self._prefixed(tags))) if has_entities else []
             found = [(type, spans[a][0], spans[b - 1][1]) for type, a, b in entities]
             predictions.append(
                 {
                     "text": text,
                     "tokens": [text[start:end] for start, end in spans],
-                    "tags": tags,
+                    "tags": self._in_scheme(tags, entities),
                     "entities": [
                         {"label": type, "text": text[start:end], "start": start, "end": end}
                         for type, start, end in found
@@ -125,8 +140,26 @@ class Tagging(OnePass):
     def score(
         self, examples: Sequence[Example], predictions: Sequence[Prediction]
     ) -> metrics.Scores:
-        scores = metrics.tags([e.label for e in examples], [p["tags"] for p in predictions])
+        truth = [self._prefixed(example.label) for example in examples]
+        scores = metrics.tags(truth, [self._prefixed(p["tags"]) for p in predictions])
         return scores if self.metric == "f1" else {"accuracy": scores["accuracy"]}
+
+    def _prefixed(self, tags: Sequence[str]) -> Sequence[str]:
+        """Beside O, a tag with no prefix is an entity's type, and a run of them is one entity."""
+        if not self.scheme or "O" not in self.labels:
+            return tags
+        return [tag if tag == "O" or metrics.split_tag(tag)[0] else f"I-{tag}" for tag in tags]
+
+    def _in_scheme(self, tags: list[str], entities: Sequence[tuple[str, int, int]]) -> list[str]:
+        """With ends marked, if the training file marks them."""
+        if not self.scheme or len(self.scheme) < 4:
+            return tags
+        (first, inner, last, only), marked = tuple(self.scheme), list(tags)
+        for _, start, end in entities:
+            letters = first + inner * (end - start - 2) + last if end - start > 1 else only
+            for at, letter in enumerate(letters, start):
+                marked[at] = letter + tags[at][1:] if metrics.split_tag(tags[at])[0] else tags[at]
+        return marked
 
     def _tags(self, spans: Sequence[Any], offsets: np.ndarray, best: np.ndarray) -> list[str]:
         """A word with no piece of its own continues the piece before it."""
@@ -147,6 +180,11 @@ class Tagging(OnePass):
             return np.full(len(places), UNSCORED)
         later = (f"I{tag[1:]}" if place else tag for tag, place in places.items())
         return np.array([self.labels.index(tag) for tag in later])
+
+
+def _as_iob(tag: str) -> str:
+    place = metrics.split_tag(tag)[0]
+    return {"S": "B", "E": "I"}.get(place, place) + tag[1:] if place else tag
 
 
 def _listed(value: Any) -> list[Any]:
