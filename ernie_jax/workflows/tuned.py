@@ -81,8 +81,10 @@ def tune(
             tuned, _ = load_trained(folder)
             stored = tuned.parameters[SPARE], base.address, base.checksum, dict(tuned.tuning)
             StoredPrompt(*stored).write(folder.path)
-        files.write_json(folder.path / "eval.json", best["eval"])
-    terminal.say(f"Kept epoch {best['epoch']}, the best by {kind.metric}, in {folder.path}.")
+        caveat = {"training_scores": True} if task.trains_on_dev else {}
+        files.write_json(folder.path / "eval.json", best["eval"] | caveat)
+    metric = "training " * task.trains_on_dev + kind.metric
+    terminal.say(f"Kept epoch {best['epoch']}, the best by {metric}, in {folder.path}.")
     return dict(best["eval"])
 
 
@@ -111,11 +113,17 @@ def _summary(tuning: Tuning, downstream: Downstream) -> list[tuple[str, str]]:
     ]
     if labels := getattr(task.kind, "labels", None):
         rows.append(("labels", _listed(labels)))
+    if task.respelt:
+        rows.append(("read", _listed([f"{old} as {new}" for old, new in task.respelt.items()])))
     if names := getattr(task.kind, "names", None):
         advice = " (words work better than numbers: give --name LABEL=WORD)"
         rows.append(("named", _listed(names) + advice * all(map(str.isdecimal, names))))
     if task.skipped:
         rows.append(("skipped", f"{task.skipped:,} row(s) with no text"))
+    if task.left_out:
+        rows.append(("left out", f"{task.left_out:,} training row(s) that the dev file has too"))
+    if task.trains_on_dev:
+        rows.append(("scores", "training scores, since the dev file holds the training rows"))
     per_step = len(tuning.train) / plan.ends[0]
     return [
         *rows,

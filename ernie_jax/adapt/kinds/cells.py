@@ -4,7 +4,7 @@ import ast
 import math
 import re
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from ernie_jax.corpus.documents import clean
 from ernie_jax.errors import UserError
@@ -12,12 +12,24 @@ from ernie_jax.errors import UserError
 _ITEM = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?\d++""")
 # With no commas, which Python would read as one long string.
 _FROM_NUMPY = re.compile(rf"\[(?:\s*+(?:{_ITEM.pattern}))*+\s*\]")
+_CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩￥元]|USD|EUR|GBP|CNY|RMB)"
+# One comma alone may be a decimal comma, so it is read only after a currency that never has one.
+_QUANTITY = re.compile(
+    rf"(?P<sign>[-+]?)(?P<before>{_CURRENCY})? ?(?P<digits>-?(?:\d*\.?\d+"
+    r"|\d{1,3}(?:,\d{3})+\.\d+|\d{1,3}(?:,\d{3}){2,}|(?<=[$£¥￥])\d{1,3},\d{3}))"
+    rf" ?(?P<after>[%％]|{_CURRENCY})?"
+)
+
+
+class Quantity(NamedTuple):
+    value: float
+    unit: str = ""
 
 
 def text(value: Any, where: str) -> str:
     if isinstance(value, list | dict | bytes):
         raise UserError(f"{where}: expected a text, not a {type(value).__name__}.")
-    return "" if value is None else clean(str(value))
+    return "" if value is None or value != value else clean(str(value))
 
 
 def name(value: Any, where: str) -> str:
@@ -25,7 +37,7 @@ def name(value: Any, where: str) -> str:
     if isinstance(value, list | dict):
         raise UserError(f"{where}: expected one label, not a {type(value).__name__}.")
     label = text(value, where)
-    if not label or value != value:
+    if not label:
         raise UserError(f"{where}: the label is missing.")
     if label.lower() in ("true", "false"):
         return label.lower()
@@ -37,6 +49,16 @@ def number(value: Any) -> float | None:
         found = float(clean(value) if isinstance(value, str) else value)
         return found if math.isfinite(found) else None
     return None
+
+
+def quantity(value: Any) -> Quantity | None:
+    """A number, a percentage or a price, in the unit in which it is written."""
+    if (plain := number(value)) is not None:
+        return Quantity(plain)
+    found = isinstance(value, str) and _QUANTITY.fullmatch(clean(value).replace("\u2212", "-"))
+    if not found or (plain := number(found["sign"] + found["digits"].replace(",", ""))) is None:
+        return None
+    return Quantity(plain, (found["before"] or "") + (found["after"] or ""))
 
 
 def structure(value: Any) -> Any:

@@ -25,6 +25,7 @@ from ernie_jax.model.parameters import Parameters
 class _Scoring(OnePass):
     """The head learns `(label - offset) / scale`."""
 
+    gives = ("score",)
     offset: float
     scale: float
 
@@ -34,10 +35,14 @@ class _Scoring(OnePass):
 
     @classmethod
     def read(cls, row: Row, labelled: bool) -> Example:
-        label = cells.number(row.label) if labelled else None
-        if labelled and label is None:
+        found = cells.quantity(row.label) if labelled else None
+        if labelled and found is None:
             shown = cells.name(row.label, row.where)
-            raise UserError(f"{row.where}: {cls.name} needs a number, not {shown!r}.")
+            raise UserError(
+                f"{row.where}: {cls.name} needs a number, not {shown!r}. "
+                "Write it as 1234.5, or remove the row."
+            )
+        label = found and found.value
         return Example(row.where, tuple(cells.text(text, row.where) for text in row.texts), label)
 
     @property
