@@ -3,7 +3,9 @@
 import json
 import os
 import random
+import shutil
 import signal
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -15,6 +17,7 @@ from sentence_transformers import CrossEncoder, SentenceTransformer
 import ernie_jax
 from ernie_jax import Stopped, UserError
 from ernie_jax.adapt import packing
+from ernie_jax.adapt.labelled import Labelled
 from ernie_jax.train.checkpoints import read_item
 from ernie_jax.train.run_folder import RunFolder
 from ernie_jax.workflows import downstream
@@ -82,7 +85,7 @@ def test_a_classifier_learns_and_predicts_as_its_pipeline(classifier, tmp_path, 
     assert [p["id"] for p in ours] == list(range(40))
     load(tuned, tmp_path, "SequenceClassification", format)
     pipeline = transformers.pipeline("text-classification", str(tmp_path), top_k=None)
-    inputs = [row["text"] for row in rows] + ["[MASK] " * 99, ""]
+    inputs = [row["text"] for row in rows] + ["[MASK] " * 99, "."]
     with mock.patch.object(downstream, "_ROWS_AT_A_TIME", 41):
         ours = ernie_jax.predict(tuned, inputs, all_scores=True)
     expected = pipeline(inputs, truncation=True, split_special_tokens=True)
@@ -223,16 +226,20 @@ def test_the_best_epoch_is_kept_and_not_the_last(reference, classifier, tmp_path
 def test_the_commands_on_one_device_give_the_losses_of_eight(reference, classifier, tmp_path):
     tuned, train, dev, rows = classifier
     flags = [f"--gin.{name}={value}" for name, value in FAST.items()]
+    known = {row["text"] for row in rows}
+    copies = sum(json.loads(line)["text"] in known for line in train.read_text().splitlines())
     flags += ["--train", train, "--dev", dev, "--out", out := tmp_path / "t", "--epochs", 4]
     result = texts.run("finetune", reference, *flags)
-    for said in ("classification", "text -> label", "400 examples, 0 truncated"):
+    counts = f"{copies} training row(s) that the dev", f"{400 - copies} examples, 0 truncated"
+    for said in ("classification", "text -> label", *counts):
         assert said in result.stdout, result.stderr
     losses = ([m["loss"] for m in metrics(run)[:20]] for run in (out, tuned))
     np.testing.assert_allclose(*losses, rtol=1e-3)
     (tmp_path / "a.txt").write_text(
         "".join(row["text"] + "\n" for row in rows) + "x " * 99, "utf-8"
     )
-    result = texts.run("predict", out, tmp_path / "a.txt")
+    result = texts.run("predict", out, tmp_path / "a.txt", "--keep", "text")
+    assert json.loads(result.stdout.splitlines()[0])["text"] == rows[0]["text"]
     printed = [json.loads(line)["label"] for line in result.stdout.splitlines()]
     assert printed[:-1] == [p["label"] for p in ernie_jax.predict(tuned, dev)]
     assert "1 row(s) were truncated to fit SEQ_LEN = 48" in result.stderr
@@ -250,6 +257,66 @@ def test_embeddings_are_those_of_the_exported_model(reference, classifier, tmp_p
         ours, model.encode(inputs) if pooling == "mean" else firsts, atol=1e-4
     )
     assert ours.dtype == np.float32
+
+
+def test_every_row_has_its_result_and_its_own_columns(classifier, tmp_path, capsys):
+    tuned, _, _, rows = classifier
+    first, second = rows[0]["text"], rows[1]["text"]
+    path = tmp_path / "a.csv"
+    path.write_text(f"id,text,label\n007,{first},x\n8,,y\n,,\n9,{second},\n", "utf-8")
+    with mock.patch.object(downstream, "_ROWS_AT_A_TIME", 1):
+        found = ernie_jax.predict(tuned, path, keep="label")
+    assert "2 row(s) have no text" in capsys.readouterr().err
+    one, two = (
+        {k: p[k] for k in ("label", "score")} for p in ernie_jax.predict(tuned, [first, second])
+    )
+    null = {"label": None, "score": None}
+    assert found == [
+        pytest.approx({"row": 1, "id": "007", "input_label": "x", **one}, abs=1e-5),
+        {"row": 2, "id": "8", "input_label": "y", **null},
+        {"row": 3, "id": "", "input_label": "", **null},
+        pytest.approx({"row": 4, "id": "9", "input_label": "", **two}, abs=1e-5),
+    ]
+    vectors = ernie_jax.embed(tuned, path)
+    assert "2 row(s) have no text" in capsys.readouterr().err
+    assert vectors.any(1).tolist() == [True, False, False, True]
+    listed = ernie_jax.embed(tuned, [first, None, float("nan"), second])
+    np.testing.assert_array_equal(vectors, listed)
+
+
+def test_scores_on_the_training_file_are_called_so(reference, classifier, tmp_path, capsys):
+    dev = classifier[2]
+    scores = ernie_jax.finetune(reference, dev, dev, tmp_path, epochs=1, gin_bindings=FAST)
+    said = capsys.readouterr().out
+    assert "Epoch 1 (training scores)" in said and "left out" not in said
+    assert json.loads((tmp_path / "eval.json").read_text()) == scores | {"training_scores": True}
+
+
+def test_a_finished_job_that_is_damaged_is_no_success(reference, classifier, tmp_path):
+    tuned, train, dev, _ = classifier
+    out = shutil.copytree(tuned, tmp_path / "t")
+    tune = partial(ernie_jax.finetune, reference, train, dev, out, epochs=4, gin_bindings=FAST)
+    (out / "metrics.jsonl").write_text("")
+    with pytest.raises(UserError, match="metrics.jsonl has lost its scores"):
+        tune()
+    stored = (RunFolder(out).checkpoint(None) / "parameters").rglob("d/*")
+    largest = max(stored, key=lambda path: path.stat().st_size)
+    largest.write_bytes(largest.read_bytes()[:100])
+    with pytest.raises(UserError, match="can be read.*remove that folder"):
+        tune()
+    shutil.rmtree(out / "checkpoints")
+    assert tune() == json.loads((tuned / "eval.json").read_text())
+
+
+def test_a_job_from_before_rows_were_left_out_resumes_with_them(reference, classifier, tmp_path):
+    _, train, dev, _ = classifier
+    tune = partial(ernie_jax.finetune, reference, train, dev, tmp_path, epochs=1, gin_bindings=FAST)
+    with mock.patch.object(Labelled, "without_dev", lambda task: task):
+        scores = tune()
+    manifest = json.loads((tmp_path / "run.json").read_text())
+    del manifest["tuning"]["left_out"]
+    (tmp_path / "run.json").write_text(json.dumps(manifest))
+    assert tune() == scores
 
 
 def test_mistakes_are_refused_and_overwrite_nothing(reference, classifier, tmp_path):

@@ -3,6 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import jax
+import numpy as np
+
 from ernie_jax.adapt import packing
 from ernie_jax.adapt.packing import Rows, Shape
 from ernie_jax.adapt.windows import Window
@@ -39,6 +42,15 @@ class Plan(NamedTuple):
     @property
     def scored(self) -> list[int]:
         return [end for end in self.ends if end > self.unfit_until]
+
+    def in_multiples_of(self, unit: int) -> "Plan":
+        """With empty rows after any array of a batch that is not laid out in `rows`."""
+
+        def pad(x: np.ndarray) -> np.ndarray:
+            more = -len(x) % unit
+            return np.pad(x, [(0, more)] + [(0, 0)] * (x.ndim - 1)) if more else x
+
+        return self._replace(batch=lambda step: jax.tree.map(pad, self.batch(step)))
 
 
 class Epochs:

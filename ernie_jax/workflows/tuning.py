@@ -4,7 +4,8 @@ import bisect
 import statistics
 import time
 from collections import deque
-from contextlib import closing
+from collections.abc import Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -12,13 +13,18 @@ import jax
 import jax.numpy as jnp
 
 from ernie_jax import files
-from ernie_jax.adapt.epochs import Budget
+from ernie_jax.adapt.epochs import Budget, Plan
 from ernie_jax.adapt.inference import Engine
+from ernie_jax.adapt.kinds.kind import Kind
 from ernie_jax.adapt.labelled import Labelled
 from ernie_jax.adapt.metrics import Scores
+from ernie_jax.adapt.windows import Window
 from ernie_jax.errors import UserError
 from ernie_jax.model.parameters import Parameters
 from ernie_jax.train import loop, mesh
+from ernie_jax.train.checkpoints import read_item
+from ernie_jax.train.config import Run
+from ernie_jax.train.hardware import Hardware
 from ernie_jax.train.keeper import Keeper, Line, resumed
 from ernie_jax.train.metrics import scored_lines
 from ernie_jax.train.optimizer import learning_rate
@@ -30,6 +36,26 @@ from ernie_jax.workflows.downstream import Downstream
 from ernie_jax.workflows.terminal import Terminal, finish_time
 
 
+def plan_and_trainer(
+    kind: Kind,
+    windows: Sequence[Window],
+    run: Run,
+    epochs: int | None,
+    hardware: Hardware,
+    grid: mesh.AnyMesh,
+) -> tuple[Plan, Trainer]:
+    """The batches, and the step that fits them."""
+    parts = mesh.row_parts(grid)
+    unit = parts * (run.layout.microbatches or 1)
+    plan = kind.plan(
+        windows, Budget(run.batch_size, run.seed, epochs, run.steps, hardware.platform, unit)
+    )
+    in_rows = replace(run, batch_size=plan.rows, seq_len=plan.length)
+    trainer = Trainer(in_rows, [kind.head], hardware, grid, kind.goal, kind.model, kind.trains)
+    # Only now are the microbatches known, and a batch may have parts with other counts of rows.
+    return plan.in_multiples_of(parts * trainer.microbatches), trainer
+
+
 class Tuning:
     """A checkpoint's `parameters` are the best so far, and its `latest` is the state to resume."""
 
@@ -39,13 +65,8 @@ class Tuning:
         if run.tokens or run.passes or (run.steps and epochs):
             raise UserError("Give fine-tuning one budget: --epochs or TRAIN_STEPS.")
         self.train, self.dev = (kind.windows(e, downstream.cutter) for e in (task.train, task.dev))
-        unit = mesh.row_parts(grid) * (run.layout.microbatches or 1)
-        budget = Budget(run.batch_size, run.seed, epochs, run.steps, hardware.platform, unit)
-        self.plan = kind.plan(self.train, budget)
-        in_rows = replace(run, batch_size=self.plan.rows, seq_len=self.plan.length)
-        self.trainer = trainer = Trainer(
-            in_rows, [kind.head], hardware, grid, kind.goal, kind.model, kind.trains
-        )
+        self.plan, trainer = plan_and_trainer(kind, self.train, run, epochs, hardware, grid)
+        self.trainer = trainer
         self._given = inheritance.weights_for(
             downstream.start, trainer.blueprint.shapes, trainer.heads, []
         )
@@ -57,7 +78,7 @@ class Tuning:
 
     def finish(self, folder: RunFolder, terminal: Terminal) -> Line:
         """Returns the last line of the best epoch."""
-        if self.plan.steps not in folder.steps():
+        if not self._is_finished(folder):
             abstract = self.trainer.abstract
             wanted = {"parameters": abstract.parameters, "latest": abstract._asdict()}
             with resumed(folder, self.run, wanted, terminal.say) as (keeper, done, items):
@@ -66,7 +87,18 @@ class Tuning:
                 self._train(done, items or self._fresh_items(), keeper, terminal)
         for step in folder.steps()[:-1]:
             folder.remove_checkpoint(step)
-        return self._best_of(scored_lines(files.read_bytes(folder.metrics)))
+        lines = scored_lines(files.read_bytes(folder.metrics))
+        if not lines or lines[-1]["step"] != self.plan.steps:
+            raise UserError(
+                f"{folder.metrics} has lost its scores. Restore it, or choose another --out."
+            )
+        return self._best_of(lines)
+
+    def _is_finished(self, folder: RunFolder) -> bool:
+        """Not if the last checkpoint is damaged: resuming then falls back, or says what to do."""
+        with suppress(UserError):
+            return bool(read_item(folder.checkpoint(self.plan.steps)))
+        return False
 
     def _train(self, done: int, items: Any, keeper: Keeper, terminal: Terminal) -> None:
         assert keeper.log
@@ -85,7 +117,8 @@ class Tuning:
                     line["eval"] = self._score(weights)
                     best = weights if self._best_of([*keeper.log.scored, line]) is line else best
                     shown = (f"{name} {value:.4f}" for name, value in line["eval"].items())
-                    terminal.say(f"Epoch {line['epoch']}: {', '.join(shown)}")
+                    caveat = " (training scores)" * self.task.trains_on_dev
+                    terminal.say(f"Epoch {line['epoch']}{caveat}: {', '.join(shown)}")
                 latest = {"latest": now._asdict()} if now and step < last else {}
                 keeper.record(line, {"parameters": best, **latest}, step == last)
                 seconds.append(finished.seconds)
