@@ -54,6 +54,9 @@ def prepare(
     ] = False,
     validation: Annotated[str | None, Option(help="Hold out this text, not a share.")] = None,
     limit: Annotated[int | None, Option(help="Read only this many documents.")] = None,
+    keep_repeats: Annotated[
+        bool, Option("--keep-repeats", help="Train on every copy of a repeated document.")
+    ] = False,
     workers: Annotated[int | None, Option(help="Processes; by default one a core.")] = None,
     documents: Annotated[
         str | None,
@@ -85,6 +88,7 @@ def prepare(
         entity_rules=entity_rules,
         validation=validation,
         limit=limit,
+        keep_repeats=keep_repeats,
         workers=workers,
         documents=documents,
         text_field=text_field,
@@ -102,6 +106,9 @@ def pretrain(
     out: Annotated[str, Option(help="The run folder to make or resume.")],
     init: Init = None,
     add_tasks: AddTasks = None,
+    minutes: Annotated[
+        float | None, Option(help="Choose the size and the steps to take this long.")
+    ] = None,
     gin_file: GinFiles = None,
     gin: Bindings = None,
     coordinator: Annotated[
@@ -128,6 +135,7 @@ def pretrain(
         out,
         init=init,
         add_tasks=add_tasks or (),
+        minutes=minutes,
         gin_files=gin_file or (),
         gin_bindings=gin or (),
         coordinator=coordinator,
@@ -171,7 +179,7 @@ def export(
     step: Annotated[int | None, Option(help="The checkpoint; by default the newest.")] = None,
     format: Annotated[
         str | None,
-        Option(metavar="ernie|bert|roberta|electra", help="By default the one that suits the run."),
+        Option(metavar="NAME", help="modernbert, ernie, bert, roberta or electra."),
     ] = None,
     gin_file: UnusedGinFiles = None,
     gin: UnusedBindings = None,
