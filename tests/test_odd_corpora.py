@@ -1,12 +1,17 @@
 """An objective is refused when one of its classes cannot be drawn, and is fed otherwise."""
 
+import random
 import re
 
+import numpy as np
 import pytest
 
 import ernie_jax
 from ernie_jax import UserError
+from ernie_jax.data.objective import Task
+from ernie_jax.data.stream import Stream
 from ernie_jax.tasks.catalog import SEVEN
+from ernie_jax.tasks.word_aware.knowledge_masking import KnowledgeMasking
 from tests import texts
 from tests.test_objectives import show
 
@@ -62,3 +67,30 @@ def test_text_that_feeds_nothing_is_refused(tmp_path):
     with pytest.raises(UserError, match="can feed no objective: every document is too short"):
         ernie_jax.pretrain(made, tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("task", ["knowledge_masking", "token_masking"])
+@pytest.mark.parametrize("words", [2, 3])
+def test_short_texts_are_masked_at_the_usual_rate(corpus, tmp_path, task, words):
+    rng = random.Random(0)
+    queries = {" ".join(rng.sample(texts.WORDS, words)) for _ in range(1500)}
+    source = texts.write_json_lines(tmp_path / "a.jsonl", sorted(queries))
+    made = ernie_jax.prepare(source, tmp_path / "out", tokenizer=corpus.folder, quiet=True)
+    labels = [x for example in show(made, task, 1400) for x in example["labels"][task][1:-1]]
+    assert 0.12 < sum(label is not None for label in labels) / len(labels) < 0.21
+
+
+@pytest.mark.parametrize("length", [16, 26, 80])
+def test_short_texts_among_long_ones_fit_the_head(corpus, tmp_path, length):
+    rng = random.Random(0)
+    text = [" ".join(rng.sample(texts.WORDS, rng.choice([1, 1, 2, 3, 30]))) for _ in range(2000)]
+    source = texts.write_json_lines(tmp_path / "a.jsonl", text)
+    made = ernie_jax.prepare(source, tmp_path / "out", tokenizer=corpus.folder, quiet=True)
+
+    def hidden(objective):
+        rows = Stream(Task((objective,)), made, length, 0, "train").rows(np.arange(3000))
+        return rows.labels[objective.name] >= 0
+
+    usual, more = hidden(KnowledgeMasking(mask_short=False)), hidden(KnowledgeMasking())
+    assert (more >= usual).all() and more.sum() > usual.sum()
+    assert more.sum(1).max() <= KnowledgeMasking().head(made).slots(length)

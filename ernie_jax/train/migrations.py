@@ -12,10 +12,11 @@ _ENCODER = {
     "attention_bias": False,
 }
 _OPTIMIZER = {"decay_share": 1.0, "momentum": 0.95}
+_MASKING = {"mask_share": 0.8, "candidates": 0, "mask_short": False}
 _OBJECTIVES: dict[str, dict[str, Any]] = {
-    "knowledge_masking": {"mask_share": 0.8, "candidates": 0},
-    "token_masking": {"mask_share": 0.8, "candidates": 0},
-    "replaced_token": {"mask_share": 0.85, "candidates": 0},
+    "knowledge_masking": _MASKING,
+    "token_masking": _MASKING,
+    "replaced_token": _MASKING | {"mask_share": 0.85},
     "sentence_reordering": {"keep_junctions": False},
     "sentence_distance": {"keep_junctions": False},
     "discourse_relation": {"keep_junctions": False},

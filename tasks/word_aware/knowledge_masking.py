@@ -3,18 +3,21 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
+import numba
 import numpy as np
 
 from ernie_jax.corpus.counts import MASKING_RATE
-from ernie_jax.corpus.hashing import fraction, kernel, mix
+from ernie_jax.corpus.hashing import Indices, fraction, kernel, mix
 from ernie_jax.corpus.shard import UNIT_START
 from ernie_jax.corpus.store import Corpus
 from ernie_jax.data.block import SPECIAL, Block, Ints
 from ernie_jax.data.objective import Objective
 from ernie_jax.data.schema import UNSCORED, Head
 from ernie_jax.errors import UserError, require_at_least
+
+_inlined = numba.njit(inline="always")  # A call for each unit would cost as much as hiding it.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +29,8 @@ class KnowledgeMasking(Objective):
     rate: float = MASKING_RATE
     mask_share: float = 0.8  # Of the hidden units. Half of the others become random pieces.
     candidates: int = 0  # For a sampled softmax over so many pieces. 0 is the whole vocabulary.
+    # Whether an example whose budget fits none of its units still has one hidden, at times.
+    mask_short: bool = True
 
     def __post_init__(self) -> None:
         if not 0 < self.rate < 1:
@@ -43,7 +48,10 @@ class KnowledgeMasking(Objective):
         return corpus.vocabulary.pieces
 
     def missing(self, counts: Counter[str]) -> str | None:
-        if self.rate <= MASKING_RATE and counts["unmaskable_documents"] == counts["documents"]:
+        are_all_short = counts["unmaskable_documents"] == counts["documents"]
+        # At any rate, a lone word leaves nothing to guess it from.
+        are_lone = counts["words"] <= counts["documents"]
+        if are_all_short and (are_lone if self.mask_short else self.rate <= MASKING_RATE):
             return f"every document is too short to hide a word in {self.rate:.0%} of it"
         return None
 
@@ -55,7 +63,9 @@ class KnowledgeMasking(Objective):
         labels = np.full_like(block.tokens, UNSCORED)
         pieces = block.vocabulary.special["mask"], block.vocabulary.ordinary, *self.fates
         examples = block.starts, block.ends, block.keys
-        _mask(block.tokens, labels, block.flags, examples, pieces, self.unit, self.rate)
+        slots = Head(self.name, self.level, 0, share=self.rate).slots(labels.shape[1])
+        room = slots * self.mask_short
+        _mask(block.tokens, labels, block.flags, examples, pieces, self.unit, self.rate, room)
         block.masked = True
         return labels
 
@@ -77,36 +87,68 @@ def _mask(
     pieces: tuple,
     unit: int,
     rate: float,
+    room: int,
 ) -> None:
+    """Examples that their budgets leave whole may fill a row up to `room` labels."""
     starts, ends, keys = examples
-    mask, ordinary, masked, replaced = pieces
     units = np.empty(tokens.shape[1], np.int64)
+    is_whole = np.empty(starts.shape[1], np.bool_)
     for row in range(len(tokens)):
+        spare, text, scored, marks = room, tokens[row], labels[row], flags[row]
         for slot in range(starts.shape[1]):
             first, last, key = starts[row, slot], ends[row, slot], keys[row, slot]
             # Rounding down keeps the row within the head's slots. Counting [CLS] and [SEP]
             # makes up for it on average.
-            budget, count = int(rate * (last - first)), 0
-            for i in range(first, last):
-                units[count] = i
-                count += flags[row, i] & (unit | SPECIAL) == unit
+            budget, count = int(rate * (last - first)), _list(units, marks, first, last, unit)
+            is_whole[slot] = count > 0
             while budget and count:
                 draw = mix(key, np.uint64(count))
                 pick = int(fraction(draw) * count)
                 count -= 1
                 start, units[pick] = units[pick], units[count]
-                end = start + 1
-                while flags[row, end] & unit != unit and not flags[row, end] & SPECIAL:
-                    end += 1
-                if end - start > budget:
-                    continue
-                budget -= end - start
-                # One fate for the unit, or its kept pieces would give the others away.
-                fate = fraction(mix(draw, np.uint64(0)))
-                for i in range(start, end):
-                    labels[row, i] = tokens[row, i]
-                    if fate < masked:
-                        tokens[row, i] = mask
-                    elif fate < masked + replaced:
-                        choice = fraction(mix(draw, np.uint64(1 + i - start)))
-                        tokens[row, i] = ordinary[int(choice * len(ordinary))]
+                size = _size(marks, start, unit)
+                if size <= budget:
+                    budget, spare, is_whole[slot] = budget - size, spare - size, False
+                    _hide(text, scored, start, size, draw, pieces)
+        for slot in range(starts.shape[1]):
+            if is_whole[slot]:
+                count = _list(units, marks, starts[row, slot], ends[row, slot], unit)
+                draw = mix(keys[row, slot], np.uint64(0))
+                # Each unit has the chance `rate`, or an equal one if they are too many for that.
+                pick = int(fraction(draw) * max(1 / rate, count))
+                size = _size(marks, units[pick], unit) if pick < count else 0
+                if 0 < size <= spare:
+                    spare -= size
+                    _hide(text, scored, units[pick], size, draw, pieces)
+
+
+@_inlined
+def _list(units: Indices, flags: np.ndarray, first: int, last: int, unit: int) -> int:
+    """Fills `units` with their starts, and counts them."""
+    count = 0
+    for i in range(first, last):
+        units[count] = i
+        count += flags[i] & (unit | SPECIAL) == unit
+    return count
+
+
+@_inlined
+def _size(flags: np.ndarray, start: int, unit: int) -> int:
+    end = start + 1
+    while flags[end] & unit != unit and not flags[end] & SPECIAL:
+        end += 1
+    return end - start
+
+
+@_inlined
+def _hide(tokens: Ints, labels: Ints, start: int, size: int, draw: Any, pieces: tuple) -> None:
+    mask, ordinary, masked, replaced = pieces
+    # One fate for the unit, or its kept pieces would give the others away.
+    fate = fraction(mix(draw, np.uint64(0)))
+    for i in range(start, start + size):
+        labels[i] = tokens[i]
+        if fate < masked:
+            tokens[i] = mask
+        elif fate < masked + replaced:
+            choice = fraction(mix(draw, np.uint64(1 + i - start)))
+            tokens[i] = ordinary[int(choice * len(ordinary))]
