@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from ernie_jax import files
+from ernie_jax import files, stored
 from ernie_jax.errors import UserError
 
 _ABOUT = "about"
@@ -20,13 +20,16 @@ def write(path: Path, arrays: dict[str, np.ndarray], about: Any, version: int) -
     files.write_bytes(path, content)
 
 
-def read(path: Path, key: str, version: int) -> tuple[dict[str, np.ndarray], Any]:
-    """`key` names an array that a file of this kind has."""
+def read(path: Path, key: str, version: int, schema: Any) -> tuple[np.ndarray, Any]:
+    """The matrix `key`, which a file of this kind has, and a description that fits `schema`."""
     try:
         arrays = safetensors.numpy.load(files.read_bytes(path))
-        described, _ = json.loads(arrays.pop(_ABOUT).tobytes()), arrays[key]
-    except (safetensors.SafetensorError, KeyError, ValueError):
+        described, matrix = json.loads(arrays[_ABOUT].tobytes()), arrays[key]
+        written, about = described["version"], described[_ABOUT]
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RecursionError):
         raise UserError(f"{path} is damaged, or is not a {key} file of ours.") from None
-    if described["version"] != version:
+    if written != version:
         raise UserError(f"{path} was written by a later ernie_jax. Upgrade ernie_jax.")
-    return arrays, described[_ABOUT]
+    if matrix.ndim != 2 or matrix.dtype.kind != "f" or not np.isfinite(matrix).all():
+        raise stored.misfit(path, f"Expected a matrix of finite numbers - at `{key}`")
+    return matrix, stored.convert(about, schema, path)

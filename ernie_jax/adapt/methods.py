@@ -2,18 +2,38 @@
 
 from collections.abc import Mapping
 from dataclasses import fields
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
 
+from msgspec import Meta
+
+from ernie_jax import stored
+from ernie_jax.adapt.config import Decoding
 from ernie_jax.adapt.generation.cont import Cont
 from ernie_jax.adapt.kinds import KINDS
 from ernie_jax.adapt.kinds.kind import Kind
 from ernie_jax.adapt.prompts.dpt import DptClassification
 from ernie_jax.adapt.prompts.dpt_answering import DptAnswering
 from ernie_jax.adapt.prompts.soft import Prompted
+from ernie_jax.corpus.vocabulary import SPECIALS
 from ernie_jax.errors import UserError
+from ernie_jax.train.config import LONGEST_ROW
 
 _ALL: tuple[type[Kind], ...] = (*KINDS.values(), DptClassification, DptAnswering, Prompted, Cont)
 METHODS = tuple(dict.fromkeys(cls.method for cls in _ALL))
+
+_Id = Annotated[int, Meta(ge=0, le=2**24)]
+_Length = Annotated[int, Meta(ge=0, le=LONGEST_ROW)]
+# Where a stored setting is bounded more narrowly than by its type.
+_SETTINGS = {
+    "cue": list[_Id],
+    "decoding": stored.fields_of(Decoding),
+    "length": _Length,
+    "longest": _Length,
+    "pieces": list[Annotated[list[_Id], Meta(min_length=1)]],
+    "scheme": Annotated[str, Meta(pattern=r"\A(\w\w){1,2}\Z")] | None,
+    "special": Annotated[list[_Id], Meta(min_length=len(SPECIALS), max_length=len(SPECIALS))],
+}
 
 
 def choose(method: str | None, kind: str) -> type[Kind]:
@@ -29,3 +49,23 @@ def restore(record: Mapping[str, Any]) -> Kind:
     cls = choose(record["method"], record["kind"])
     names = {field.name for field in fields(cls)}
     return cls(**{name: value for name, value in record["settings"].items() if name in names})
+
+
+def require_sound(record: Mapping[str, Any], path: Path) -> None:
+    """Refuses a stored record whose settings do not fit its method, by file and field."""
+    for name, choices in (("kind", KINDS), ("method", METHODS)):
+        if record[name] not in choices:
+            raise stored.misfit(path, f"Not one of {', '.join(choices)} - at `$.tuning.{name}`")
+    with stored.blaming(path):
+        cls = choose(record["method"], record["kind"])
+    names = {field.name for field in fields(cls)}
+    narrower = {name: schema for name, schema in _SETTINGS.items() if name in names}
+    settings = {name: value for name, value in record["settings"].items() if name in names}
+    schema = stored.fields_of(cls, optional=["scheme"], **narrower)
+    stored.convert(settings, schema, path, "$.tuning.settings")
+    with stored.blaming(path):
+        Decoding(**settings.get("decoding", {}))
+        outputs = list(restore(record).outputs)
+    by_label = (settings[name] for name in ("names", "pieces") if name in settings)
+    if outputs != record["outputs"] or any(len(some) != len(outputs) for some in by_label):
+        raise stored.misfit(path, "Not those of the settings - at `$.tuning.outputs`")

@@ -63,7 +63,13 @@ class Vocabulary:
     @classmethod
     def load(cls, folder: Path) -> "Vocabulary":
         """The vocabulary of a corpus or a run."""
-        return cls(files.read_bytes(folder / FILE).decode())
+        content = files.read_bytes(folder / FILE)
+        try:
+            vocabulary = cls(content.decode())
+            _ = vocabulary.tokenizer
+        except Exception as error:  # The library raises a bare one.
+            raise UserError(f"{folder / FILE} is damaged: {error}") from None
+        return vocabulary
 
     def save(self, folder: Path, longest: int | None = None, *, token_types: bool = True) -> None:
         """`token_types` says whether the model takes `token_type_ids`."""
@@ -99,8 +105,9 @@ class Vocabulary:
     @cached_property
     def single_spaced(self) -> bool:
         """Whether a corpus gives it one space between words, so that all sentences open alike."""
-        steps = self.tokenizer.pre_tokenizer
-        return isinstance(steps, pre_tokenizers.Sequence) and list(map(type, steps)) == _PREFIXED
+        steps: Any = self.tokenizer.pre_tokenizer
+        is_sequence = isinstance(steps, pre_tokenizers.Sequence)
+        return is_sequence and list(map(type, steps)) == _PREFIXED
 
     @cached_property
     def pieces(self) -> list[str]:

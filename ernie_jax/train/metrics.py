@@ -3,14 +3,21 @@
 import json
 import time
 from collections.abc import Iterator, Mapping
-from typing import Any
+from pathlib import Path
+from typing import Any, NotRequired, TypedDict
 
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from ernie_jax import files
+from ernie_jax import files, stored
+from ernie_jax.errors import UserError
 from ernie_jax.train.run_folder import RunFolder
+
+
+class _Line(TypedDict):
+    step: stored.Count
+    eval: NotRequired[dict[str, Any]]
 
 
 class MetricsLog:
@@ -21,8 +28,8 @@ class MetricsLog:
         for _ in range(resumed_at):
             if following := before.find(b"\n", end) + 1:
                 start, end = end, following
-        self.last: dict[str, Any] = json.loads(before[start:end] or "{}")
-        self.scored = scored_lines(before[:end])
+        self.last = _line(before[start:end], folder.metrics, resumed_at) if end else {}
+        self.scored = scored_lines(before[:end], folder.metrics)
         self._file = files.open_log(folder.metrics, before[:end])
         # TensorBoard's higher-level writers import TensorFlow.
         self._events = files.open_log(folder.tensorboard / f"events.out.tfevents.{time.time():.6f}")
@@ -48,9 +55,19 @@ class MetricsLog:
         self._board.write(Event(wall_time=time.time(), **fields).SerializeToString())
 
 
-def scored_lines(log: bytes) -> list[dict[str, Any]]:
+def scored_lines(log: bytes, path: Path) -> list[dict[str, Any]]:
     """Those with held-out scores."""
-    return [json.loads(row) for row in log.splitlines() if b'"eval": {' in row]
+    rows = enumerate(log.splitlines(), 1)
+    return [_line(row, path, number) for number, row in rows if b'"eval": {' in row]
+
+
+def _line(row: bytes, path: Path, number: int) -> dict[str, Any]:
+    try:
+        line: dict[str, Any] = json.loads(row)
+    except ValueError as error:
+        raise UserError(f"{path}, line {number} is damaged: {error}") from None
+    stored.convert(line, _Line, f"{path}, line {number}")
+    return line
 
 
 def _numbers(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:

@@ -63,9 +63,13 @@ def load_trained(folder: RunFolder, step: int | None = None) -> tuple[Trained, i
     if step < tuning.get("first_epoch", 0):
         raise UserError(f"{folder.path} has not finished an epoch. Repeat its finetune command.")
 
-    from ernie_jax.train.checkpoints import read_item  # Slow, so after the checks.
+    # Slow, so after the checks.
+    from ernie_jax.train.checkpoints import read_item
+    from ernie_jax.workflows import soundness
 
+    soundness.require_settings(folder)
     parameters, vocabulary = read_item(checkpoint), Vocabulary.load(folder.path)
+    soundness.require_weights(folder, parameters)
     task = folder.masking_task(step)
     return Trained(
         encoder,

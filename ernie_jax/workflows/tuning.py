@@ -87,7 +87,7 @@ class Tuning:
                 self._train(done, items or self._fresh_items(), keeper, terminal)
         for step in folder.steps()[:-1]:
             folder.remove_checkpoint(step)
-        lines = scored_lines(files.read_bytes(folder.metrics))
+        lines = scored_lines(files.read_bytes(folder.metrics), folder.metrics)
         if not lines or lines[-1]["step"] != self.plan.steps:
             raise UserError(
                 f"{folder.metrics} has lost its scores. Restore it, or choose another --out."

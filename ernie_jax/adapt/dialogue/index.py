@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from ernie_jax import files, tensor_files
+from ernie_jax import files, stored, tensor_files
 from ernie_jax.adapt.dialogue.logs import Dialogue, Turn
 from ernie_jax.adapt.dialogue.words import unsaid
 from ernie_jax.errors import require
@@ -16,6 +16,8 @@ from ernie_jax.errors import require
 INDEX, VERSION = "index.safetensors", 1
 # The paper searches 1,024 of about 50,000 pasts. Of a small log, that many would not be near.
 _MOST_NEIGHBOURS, _FEWEST_NEIGHBOURS, _SHARE_NEAR = 1024, 32, 0.02
+# Each dialogue's speakers and texts, then the controlled speaker and the partner.
+_About = tuple[list[list[tuple[stored.Name, str]]], stored.Name, stored.Name]
 
 
 def cuts(dialogues: Sequence[Dialogue], speaker: str) -> Iterator[tuple[Dialogue, Dialogue]]:
@@ -42,9 +44,12 @@ class Index:
     def read(cls, folder: Path) -> Self:
         advice = files.nearest_to(folder) if not folder.exists() else ""
         absent = f"{folder} was not made by dialogue train, or that has not finished.{advice}"
-        require(files.is_file(folder / INDEX), absent)
-        arrays, (dialogues, *names) = tensor_files.read(folder / INDEX, "dialogue", VERSION)
-        return cls(arrays["dialogue"], [tuple(map(Turn._make, one)) for one in dialogues], *names)
+        require(files.is_file(path := folder / INDEX), absent)
+        keys, (said, speaker, partner) = tensor_files.read(path, "dialogue", VERSION, _About)
+        dialogues = [tuple(map(Turn._make, one)) for one in said]
+        if not 0 < len(keys) == sum(1 for _ in cuts(dialogues, speaker)):
+            raise stored.misfit(path, f"Expected a key for each turn of {speaker} - at `dialogue`")
+        return cls(keys, dialogues, speaker, partner)
 
     def reply(self, key: np.ndarray, words: Sequence[str], neighbours: int | None) -> str:
         """The first turn of the best future. Of equals, the one with the nearer past."""

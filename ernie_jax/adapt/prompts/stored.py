@@ -1,14 +1,22 @@
 """A soft prompt as one small file, which names the model that it steers."""
 
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypedDict
 
 import numpy as np
 
-from ernie_jax import files, tensor_files
+from ernie_jax import files, stored, tensor_files
+from ernie_jax.adapt import methods
 from ernie_jax.errors import UserError
+from ernie_jax.train.description import Tuning
 
 FILE, VERSION = "prompt.safetensors", 1
+
+
+class _About(TypedDict):
+    model: stored.Name
+    checksum: stored.Name
+    tuning: Tuning
 
 
 class StoredPrompt(NamedTuple):
@@ -28,8 +36,12 @@ class StoredPrompt(NamedTuple):
         path = path if files.is_file(path) else path / FILE
         if not files.is_file(path) or path.suffix != ".safetensors":
             return None
-        tensors, about = tensor_files.read(path, "prompt", VERSION)
-        return cls(tensors["prompt"], **about)
+        vectors, about = tensor_files.read(path, "prompt", VERSION, _About)
+        tuning = about["tuning"]
+        methods.require_sound(tuning, path)
+        if tuning["method"] != "prompt" or tuning["settings"]["length"] != len(vectors):
+            raise stored.misfit(path, f"Not a prompt of {len(vectors)} vectors - at `$.tuning`")
+        return cls(vectors, **about)
 
     def require(self, model: str, checksum: str) -> None:
         if checksum != self.checksum:
