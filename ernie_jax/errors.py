@@ -11,11 +11,14 @@ class Status(IntEnum):
     FAILED = 1  # A crash, a lost host or a storage outage.
     MISTAKE = 2
     DIVERGED = 3
+    INTERRUPTED = 130  # As shells report Ctrl-C.
     STOPPED = 143  # As shells report SIGTERM.
 
 
 # The same command would end the same way, so launchers do not repeat it.
 FINAL = (Status.DONE, Status.MISTAKE, Status.DIVERGED)
+# Wrappers such as `timeout` pass one Ctrl-C on twice within this time.
+ONE_PRESS_SECONDS = 0.05
 _PASSING = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT)
 _STORAGE_CLIENTS = ("gcsfs", "aiohttp", "requests")
 
@@ -30,6 +33,10 @@ class DivergedError(Exception):
 
 class Stopped(Exception):
     """SIGTERM asked a run to stop, and it has saved."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C asked a run to stop, and it has saved."""
 
 
 class Outage(Exception):
@@ -60,6 +67,8 @@ def nearest(name: str, choices: Iterable[str]) -> str:
 
 def explain(error: BaseException) -> tuple[Status, str] | None:
     """The exit status and message for an error, or None if it is a bug."""
+    if isinstance(error, KeyboardInterrupt):
+        return Status.INTERRUPTED, str(error) or "Interrupted."
     for kind, status in (
         (UserError, Status.MISTAKE),
         (DivergedError, Status.DIVERGED),

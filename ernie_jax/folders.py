@@ -64,7 +64,13 @@ def new_folder(folder: Path, last: str) -> Iterator[Path]:
         files.remove_partial(folder)
         beside = None if files.is_remote(folder) else folder
         with TemporaryDirectory(prefix=files.PARTIAL, dir=beside) as staging:
-            yield Path(staging)
+            try:
+                yield Path(staging)
+            except OSError as error:
+                # A full disk may name no file, and the staging folder will be gone.
+                where = str(error.filename or staging)
+                error.filename = where.replace(staging, str(beside or staging))
+                raise
             if beside is None:
                 files.copy_tree(Path(staging), folder, last)
             else:

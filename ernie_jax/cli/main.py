@@ -4,25 +4,41 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 from ernie_jax.cli.commands import app
+from ernie_jax.cli.interrupts import ending_at_the_second
 from ernie_jax.errors import Status, explain
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    given = _expand_gin_flags(sys.argv[1:] if arguments is None else arguments)
     try:
-        app(_expand_gin_flags(sys.argv[1:] if arguments is None else arguments), "ernie-jax")
+        # A launcher has its own jobs to end first.
+        with nullcontext() if given[:1] == ["launch"] else ending_at_the_second():
+            _run(given)
     except BrokenPipeError:
         # Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except Exception as error:
+    except (Exception, KeyboardInterrupt) as error:
         if not (known := explain(error)):
             raise
         status, message = known
-        print(message if status == Status.STOPPED else f"error: {message}", file=sys.stderr)
+        was_asked = status in (Status.STOPPED, Status.INTERRUPTED)
+        print(message if was_asked else f"error: {message}", file=sys.stderr)
         sys.exit(status.value)
+
+
+def _run(arguments: Sequence[str]) -> None:
+    try:
+        app(arguments, "ernie-jax")
+    except SystemExit as end:
+        # Typer turns Ctrl-C into a silent exit.
+        if isinstance(cause := end.__context__ and end.__context__.__cause__, KeyboardInterrupt):
+            raise cause from None
+        raise
 
 
 def _expand_gin_flags(arguments: Sequence[str]) -> list[str]:

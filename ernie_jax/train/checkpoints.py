@@ -17,11 +17,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import orbax.checkpoint as ocp
-from etils import epath
 
-from ernie_jax import files
+from ernie_jax import files, stored
 from ernie_jax.errors import DivergedError, Outage, UserError, is_about_access
 from ernie_jax.train import hosts
+from ernie_jax.train.orbax_paths import orbax_path
 from ernie_jax.train.run_folder import RunFolder
 
 Items = dict[str, Any]
@@ -37,7 +37,8 @@ class Checkpoints:
     """Every host calls every method, at the same steps."""
 
     def __init__(self, folder: RunFolder, kept: int) -> None:
-        self._folder, self._kept = folder, kept
+        self.folder, self._kept = folder, kept
+        self._interim: set[int] = set()
         self._writer = ocp.AsyncCheckpointer(ocp.CompositeCheckpointHandler())
         self._background = ThreadPoolExecutor(1)
         self._saving: Future[None] = self._background.submit(lambda: None)
@@ -53,7 +54,7 @@ class Checkpoints:
 
     def resume(self, abstract: Items, say: Callable[[str], None]) -> tuple[int, Items | None]:
         """The newest sound checkpoint, in `abstract`'s shardings, whatever mesh saved it."""
-        folder, damaged = self._folder, {}
+        folder, damaged = self.folder, {}
         for step in reversed(hosts.share(hosts.is_first() and folder.steps())[0] or []):
             items, fault = _restore(folder.checkpoints / str(step), abstract)
             if not fault:
@@ -70,7 +71,7 @@ class Checkpoints:
         if hosts.is_first():
             for number, fault in damaged.items():
                 aside = folder.checkpoints / f"{number}-damaged-{uuid.uuid4().hex[:6]}"
-                _orbax_path(folder.checkpoints / str(number)).rename(_orbax_path(aside))
+                orbax_path(folder.checkpoints / str(number)).rename(orbax_path(aside))
                 say(
                     f"The checkpoint of step {number:,} is damaged ({fault}), and is now {aside}. "
                     f"Falling back to step {step:,}."
@@ -80,17 +81,22 @@ class Checkpoints:
         hosts.share()
         return step, items
 
-    def save(self, step: int, items: Items) -> None:
-        """Returns once the arrays are off the devices; the files are written in the background."""
+    def save(self, step: int, items: Items, *, interim: bool = False) -> None:
+        """Returns once the arrays are off the devices; the files are written in the background.
+
+        An `interim` checkpoint lasts until there are two newer ones, and pushes out no other kind.
+        """
         finite, checksums = _inspect(items)
         if not finite:
             raise DivergedError(f"The weights after step {step} are not finite.")
         self._saving.result()
+        if interim:
+            self._interim.add(step)
         parts: Items = {name: ocp.args.StandardSave(tree) for name, tree in items.items()}
         parts[_CHECKSUMS] = ocp.args.JsonSave(checksums)
-        path = self._folder.checkpoints / str(step)
+        path = self.folder.checkpoints / str(step)
         with _naming_the_cause(path):
-            self._writer.save(_orbax_path(path), args=ocp.args.Composite(**parts))
+            self._writer.save(orbax_path(path), args=ocp.args.Composite(**parts))
         self._saving = self._background.submit(self._finish, path)
 
     def check(self) -> None:
@@ -102,13 +108,16 @@ class Checkpoints:
         with _naming_the_cause(path):
             self._writer.wait_until_finished()
         if hosts.is_first():
-            for step in self._folder.steps()[: -self._kept]:
-                self._folder.remove_checkpoint(step)
+            steps = self.folder.steps()
+            lasting = [step for step in steps if step not in self._interim]
+            outdated = self._interim.intersection(steps[: -min(2, self._kept)])
+            for step in sorted(outdated.union(lasting[: -self._kept])):
+                self.folder.remove_checkpoint(step)
 
 
 def read_item(checkpoint: Path, name: str = "parameters") -> dict[str, Any]:
     """One checkpoint's weights, or its optimizer's state, on the host."""
-    path, reader = _orbax_path(checkpoint) / name, ocp.PyTreeCheckpointHandler()
+    path, reader = orbax_path(checkpoint) / name, ocp.PyTreeCheckpointHandler()
     with _catching_damage() as faults:
         as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(np.ndarray), reader.metadata(path).tree)
         item = dict(reader.restore(path, args=ocp.args.PyTreeRestore(restore_args=as_numpy)))
@@ -124,7 +133,7 @@ def _restore(checkpoint: Path, abstract: Items) -> tuple[Items, str | None]:
     items: Items = {}
     with _catching_damage() as faults:
         for name, tree in abstract.items():
-            path, wanted = _orbax_path(checkpoint) / name, ocp.args.StandardRestore(tree)
+            path, wanted = orbax_path(checkpoint) / name, ocp.args.StandardRestore(tree)
             items[name] = ocp.StandardCheckpointHandler().restore(path, args=wanted)
     if not any(all_faults := hosts.share(faults)):
         checksums = _inspect(items)[1]
@@ -154,14 +163,11 @@ def _inspect_array(x: jax.Array) -> jax.Array:
 
 
 def _verify(checkpoint: Path, checksums: Items) -> None:
-    stored = ocp.JsonCheckpointHandler().restore(_orbax_path(checkpoint) / _CHECKSUMS)
+    content = ocp.JsonCheckpointHandler().restore(orbax_path(checkpoint) / _CHECKSUMS)
+    written = stored.convert(content, dict[stored.Name, stored.Count], f"its {_CHECKSUMS}")
     for name, checksum in checksums.items():
-        if stored[name] != checksum:
+        if written.get(name) != checksum:
             raise ValueError(f"the checksum of its {name} is wrong")
-
-
-def _orbax_path(path: Path) -> epath.Path:
-    return epath.Path(str(path if files.is_remote(path) else path.resolve()))
 
 
 @contextmanager

@@ -1,14 +1,13 @@
-"""Several processes as one job: joining, agreeing, stopping and failing together."""
+"""Several processes as one job: joining, agreeing and failing together."""
 
 import itertools
 import json
 import os
-import signal
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
@@ -17,10 +16,18 @@ import numpy as np
 from jax.experimental import multihost_utils
 from orbax.checkpoint import multihost
 
-from ernie_jax.errors import DivergedError, Status, Stopped, UserError, explain, require_at_least
+from ernie_jax.errors import (
+    DivergedError,
+    Interrupted,
+    Status,
+    Stopped,
+    UserError,
+    explain,
+    require_at_least,
+)
 
 # Every host raises these at the same step, so they need no telling.
-COMMON = (DivergedError, Stopped)
+COMMON = (DivergedError, Interrupted, Stopped)
 
 _FAILURE = "ernie_jax/failure/"
 _POLL_SECONDS = 0.5
@@ -74,23 +81,6 @@ def share(value: Any = None) -> list[Any]:
 def broadcast(array: np.ndarray) -> np.ndarray:
     """The first host's, for a result that unlike processors may round differently."""
     return array if jax.process_count() == 1 else multihost_utils.broadcast_one_to_all(array)
-
-
-@contextmanager
-def stop_requests() -> Iterator[Callable[[int], bool]]:
-    """Yields a test, to be asked at every step, of whether SIGTERM has made it the last."""
-    if jax.distributed.is_initialized():
-        # JAX has the signal, and settles on a step that no host has passed.
-        yield multihost_utils.reached_preemption_sync_point
-    elif threading.current_thread() is not threading.main_thread():
-        yield lambda step: False
-    else:
-        signals: list[int] = []
-        before = signal.signal(signal.SIGTERM, lambda number, frame: signals.append(number))
-        try:
-            yield lambda step: bool(signals)
-        finally:
-            signal.signal(signal.SIGTERM, before or signal.SIG_DFL)
 
 
 @contextmanager

@@ -9,18 +9,21 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ernie_jax import files, folders
+from ernie_jax import files, folders, stored
 from ernie_jax.corpus.vocabulary import Vocabulary
 from ernie_jax.data.schema import Head
 from ernie_jax.errors import UserError
 from ernie_jax.model.config import EncoderConfig
-from ernie_jax.train.migrations import upgraded
+from ernie_jax.train import config_record
+from ernie_jax.train.description import Decisions, checked
 from ernie_jax.train.stages import Stages
 
 VERSION = 2
 MANIFEST = "run.json"
 
 _CHECKPOINT = re.compile(r"\d+(\.orbax-checkpoint-tmp.*|\.removed)?")
+# TensorStore takes a backslash for a slash, keeps ".__lock" for itself, and reads only UTF-8.
+_UNFIT_FOR_CHECKPOINTS = re.compile(r"\\|\.__lock(/|$)|[\udc80-\udcff]")
 _DECISIONS = "decisions.json"
 _COMMITTED = "commit_success.txt"
 
@@ -31,7 +34,8 @@ class RunFolder:
 
     @cached_property
     def manifest(self) -> dict[str, Any]:
-        return upgraded(files.read_manifest(self.path / MANIFEST, "run", VERSION))
+        path = self.path / MANIFEST
+        return checked(files.read_manifest(path, "run", VERSION), path)
 
     @property
     def encoder(self) -> EncoderConfig:
@@ -53,7 +57,7 @@ class RunFolder:
     def cuts(self) -> tuple[int, ...]:
         """The steps after which a stage was ended early."""
         path = self.path / _DECISIONS
-        return tuple(files.read_json(path)["stage_ends"]) if path.exists() else ()
+        return tuple(stored.read(path, Decisions)["stage_ends"]) if path.exists() else ()
 
     def store_cuts(self, cuts: Sequence[int]) -> None:
         files.write_json(self.path / _DECISIONS, {"stage_ends": cuts})
@@ -98,6 +102,7 @@ class RunFolder:
 
     def checkpoint(self, step: int | None) -> Path:
         """The checkpoint of `step`, or the newest."""
+        self._require_fit_path()
         steps = self.steps()
         if not steps:
             raise UserError(f"{self.path} has no checkpoint yet.")
@@ -122,21 +127,29 @@ class RunFolder:
 
     def require_room(self) -> None:
         """It must hold a run, or nothing."""
+        self._require_fit_path()
         if not self.has_begun:
             folders.require_empty(self.path)
+
+    def _require_fit_path(self) -> None:
+        whole = str(self.path) if files.is_remote(self.path) else self.path.resolve().as_posix()
+        if _UNFIT_FOR_CHECKPOINTS.search(whole):
+            raise UserError(
+                f"{whole}: checkpoints cannot lie in a path with a backslash, a name that ends in "
+                ".__lock, or bytes that are not UTF-8. Rename that folder, or choose another."
+            )
 
     def begin(self, definition: Mapping[str, Any], vocabulary: Vocabulary, config: str) -> None:
         """Starts a run here, or checks that the one here is the same run."""
         if not self.has_begun:
             folders.require_empty(self.path)
-            files.write_json(self.path / MANIFEST, {"version": VERSION, **definition})
+            manifest = json.loads(json.dumps({"version": VERSION, **definition}))
+            files.write_json(self.path / MANIFEST, checked(manifest, self.path / MANIFEST))
         if changes := differences(self.manifest, {"version": VERSION, **definition}):
             raise self.mismatch(f"another {changes}")
         files.remove_partial(self.path)
         vocabulary.save(self.path)
-        # It records how the run began. Nothing reads it back, and a user may have edited it.
-        if not (self.path / "config.gin").exists():
-            files.write_text(self.path / "config.gin", config)
+        config_record.keep(self.path, config)
 
     def mismatch(self, what: str) -> UserError:
         advice = "Repeat its command to resume it, or choose another --out."

@@ -1,0 +1,56 @@
+"""Ctrl-C and SIGTERM, as requests to save and stop."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+import jax
+from jax.experimental import multihost_utils
+
+from ernie_jax.errors import ONE_PRESS_SECONDS, Interrupted, Stopped
+
+# Given a step, the error to end with once it is saved, or None to go on.
+Ending = Callable[[int], type[BaseException] | None]
+
+
+@contextmanager
+def stop_requests() -> Iterator[Ending]:
+    """Yields a test, to be asked at every step, of whether a signal has made it the last."""
+    together, presses, terms = jax.distributed.is_initialized(), list[float](), list[int]()
+
+    def on_ctrl_c() -> None:
+        presses.append(time.monotonic())
+        if presses[-1] - presses[0] > ONE_PRESS_SECONDS:
+            raise KeyboardInterrupt
+        if len(presses) == 1:
+            # The handler may have cut into a `print`, which is not re-entrant.
+            os.write(2, b"\nSaving after this step. Press Ctrl-C again to stop at once.\n")
+            if together:
+                signal.raise_signal(signal.SIGTERM)
+
+    def ending(step: int) -> type[BaseException] | None:
+        # Among hosts JAX has SIGTERM, and settles on a step that none has passed.
+        if multihost_utils.reached_preemption_sync_point(step) if together else presses or terms:
+            return Interrupted if presses else Stopped
+        return None
+
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            # A launcher's processes ignore Ctrl-C, and a program may have its own use for it.
+            if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+                stack.enter_context(_handling(signal.SIGINT, on_ctrl_c))
+            if not together:
+                stack.enter_context(_handling(signal.SIGTERM, lambda: terms.append(1)))
+        yield ending
+
+
+@contextmanager
+def _handling(number: signal.Signals, action: Callable[[], None]) -> Iterator[None]:
+    before = signal.signal(number, lambda *_: action())
+    try:
+        yield
+    finally:
+        signal.signal(number, signal.SIG_DFL if before is None else before)
