@@ -91,7 +91,7 @@ def test_a_sheets_total_is_no_example(tmp_path):
 
 def test_a_table_without_a_header_is_read_by_number(tmp_path):
     (path := tmp_path / "a.csv").write_text('It came late.,"Late, it was.",1\nGood.,Bad.,2.5\n')
-    with pytest.raises(UserError, match="no header.*--text-field 1 --label-field 3"):
+    with pytest.raises(UserError, match="no header.*--text-field 1 --text-field 2 --label-field 3"):
         Labelled.read(path, path, None, (), None, "utf-8")
     task = Labelled.read(path, path, None, ["1", "2"], "3", "utf-8")
     expected = [(("It came late.", "Late, it was."), 1), (("Good.", "Bad."), 2.5)]

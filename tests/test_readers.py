@@ -164,7 +164,7 @@ def test_a_document_past_the_limit_is_refused(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        ("a.tsv", 'query\ttitle\tclicked\ntea\t5" cup, red\t1\ntea\tmug\t0\n'),
+        ("a.tsv", 'query\ttitle\tclicked\ntea\t5" cup, red\t1.00\ntea\tmug\t0\n'),
         ("a.csv", 'Export\n\nTitle;Query;Clicks\n"5"" cup, red";tea;7\n;;\nmug;tea;FALSE\n'),
         (
             "a.jsonl",

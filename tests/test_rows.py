@@ -123,7 +123,7 @@ def test_no_row_is_dropped(tmp_path, name, content, expected):
         ("a.tsv", 'id\ttext\na\t"Wide\nb\tOnly 32"\n', "line 2: the quotes"),
         ("a.csv", 'id,text\n1,"Wide\n2,Only 32"\n3,Good.\n', "line 2: the quotes"),
         ("a.txt", "no\tnotes\n1\tLate.\n", "line 1: no 'text' field.*--text-field"),
-        ("a.csv", "7,It came late.\n8,Good.\n", "line 1: .*no header.*--text-field 1"),
+        ("a.csv", "7,It came late.\n8,Good.\n", "line 1: .*no header.*--text-field 2,"),
         ("a.csv", "Is it late?,question\nWhy?,question\n", "line 1: .*no header"),
     ],
 )
@@ -155,6 +155,13 @@ def test_ids_stay_as_written(tmp_path, name):
     content = f"[{','.join(rows)}]" if name == "a.json" else "\n".join(rows)
     found = [json.dumps(row.id).strip('"') for row in read(tmp_path / name, content)]
     assert found == [id.strip('"') for id in ids]
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.json"])
+def test_pythons_nan_is_a_missing_value(tmp_path, name):
+    rows = [{"text": 'NaN \\" NaN', "age": float("nan")}, {"text": float("nan"), "age": 1}]
+    content = json.dumps(rows) if name == "a.json" else "\n".join(map(json.dumps, rows))
+    assert texts_of(tmp_path / name, content) == [rows[0]["text"], None]
 
 
 def test_a_column_to_keep_must_exist(tmp_path):

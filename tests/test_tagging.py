@@ -80,7 +80,8 @@ def test_a_tagger_finds_the_same_entities_in_raw_text_and_once_exported(referenc
         (groups,) = pipeline(
             [ours["tokens"]], is_split_into_words=True, aggregation_strategy="first"
         )
-        assert [group["word"].replace(" - ", "-") for group in groups] == expected
+        spans = [" ".join(ours["tokens"])[group["start"] : group["end"]] for group in groups]
+        assert [span.replace(" - ", "-") for span in spans] == expected
 
 
 @pytest.mark.parametrize("letters", ["BIES", "BILU", "BMES"])

@@ -83,6 +83,7 @@ class Table:
         With `verbatim`, `rows` gives every row as it is written, or refuses the file.
         """
         self.path, self._encoding, self._verbatim = files.existing_file(name), encoding, verbatim
+        self._most_texts = len(likely) or 2 - verbatim
         lines.require_encoding(encoding)
         known = Column(("text", *named, *likely, *_KNOWN), "--text-field")
         by_number = bool(named) and all(map(str.isdecimal, named))
@@ -181,12 +182,12 @@ class Table:
         except MissingColumn:
             first = headers.first_line(opening, _USUAL)
             if not first.line and headers.opens_with_data(opening, _USUAL):
-                raise self._no_header(first) from None
+                raise self._no_header(opening) from None
             raise
         if not header.cells or any(Column((name,)).among(header.cells) for name in named):
             return header
         if headers.is_a_row(header, opening, known):
-            raise self._no_header(header)
+            raise self._no_header(opening)
         if rival := headers.rival_above(header, opening, known):
             raise UserError(
                 f"{self.path}, line {header.line}: {known.among(header.cells)[0]!r} may name the "
@@ -195,12 +196,14 @@ class Table:
             )
         return header
 
-    def _no_header(self, first: headers.Header) -> UserError:
+    def _no_header(self, opening: Sequence[str]) -> UserError:
         """Survey questions make a header that reads as prose, so names are offered too."""
-        label = f" --label-field {len(first.cells)}" * (len(first.cells) > 1 and not self._verbatim)
+        texts, others = headers.texts_and_others(opening, self._most_texts)
+        flags = [f"--text-field {number}" for number in texts]
+        flags += [f"--label-field {number}" for number in others[-1:] if not self._verbatim]
         return UserError(
             f"{self.path}, line 1: this table seems to have no header. Name its columns by number, "
-            f"as in --text-field 1{label}, or by name if it has one."
+            f"as in {' '.join(flags)}, or by name if it has one."
         )
 
     def _name(self, given: str) -> str:

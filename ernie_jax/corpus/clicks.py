@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from ernie_jax.corpus.columns import Column
@@ -23,6 +24,7 @@ def _was_clicked(value: object, where: str) -> bool:
     word = str(value).strip().lower()
     if word in _WORDS:
         return _WORDS[word]
-    if not word.removesuffix(".0").isdecimal():
-        raise UserError(f"{where}: clicked is {value!r}; expected 1, 0, true, false or a count.")
-    return float(word) > 0
+    with suppress(ValueError):
+        if (count := float(word)) >= 0 and count.is_integer():
+            return count > 0
+    raise UserError(f"{where}: clicked is {value!r}; expected 1, 0, true, false or a count.")

@@ -94,6 +94,15 @@ def opens_with_data(opening: Sequence[str], usual: Column) -> bool:
     return any(_NUMBER.fullmatch(cell) or _PROSE.fullmatch(cell) for cell in first) or any(repeats)
 
 
+def texts_and_others(opening: Sequence[str], most: int) -> tuple[list[int], list[int]]:
+    """The numbers of the columns that hold the longest texts, and of the others."""
+    _, rows = _table(opening)
+    columns = dict(enumerate((cells for _, cells in _columns(rows[0], rows)), 1))
+    longest, *rest = sorted(columns, key=lambda number: -sum(map(len, columns[number])))
+    texts = [longest, *(number for number in rest if any(map(_PROSE.fullmatch, columns[number])))]
+    return sorted(texts[:most]), [number for number in columns if number not in texts[:most]]
+
+
 def _table(opening: Sequence[str]) -> tuple[str, list[list[str]]]:
     """The delimiter that gives the most even rows, and those rows."""
     delimiter = max(_DELIMITERS, key=lambda d: _evenness(_rows(opening, d)))

@@ -20,8 +20,11 @@ _NOT_LINES = re.compile(r"\s*(\[\s*(\{|$)|\{\s*$)")
 # The group is atomic, or a long line that does not close would take quadratic time.
 _JSON = re.compile(r'\s*(\{[ \t]*"(?>.*?":).*\}[ \t]*(\n|\Z)|\[\s*\{\s*")')
 _SPACE = re.compile(r"\s*")
+_STRING_OR_NAN = re.compile(r'("(?:[^"\\]++|\\.?)*+"?)|NaN')
 _DECODER = json.JSONDecoder()
-_VERBATIM = json.JSONDecoder(parse_float=lambda s: float(s) if repr(float(s)) == s else s)
+_VERBATIM = json.JSONDecoder(
+    parse_float=lambda s: float(s) if repr(float(s)) == s else s, parse_constant=lambda _: None
+)
 _CHARACTERS_A_READ = 1 << 20
 # An error this near the end of what has been read may be a word or an escape cut short.
 _LONGEST_LITERAL = 16
@@ -43,17 +46,29 @@ def read_json(path: Path, columns: Sequence[Column], encoding: str, verbatim: bo
 
 def read_objects(path: Path, encoding: str, field: str = "text", verbatim: bool = False) -> _Values:
     """With `verbatim`, no number is rounded or respelt, since it may be an id."""
-    for where, row in _values(path, encoding, field, _verbatim if verbatim else orjson.loads):
+    for where, row in _values(path, encoding, field, _verbatim if verbatim else _loads):
         if not isinstance(row, dict):
             kind = "a JSON array; " if isinstance(row, list) else ""
             raise UserError(f'{where}: {kind}expected an object such as {{"text": "..."}}.')
         yield where, row
 
 
+def _loads(source: str) -> Any:
+    try:
+        return orjson.loads(source)
+    except orjson.JSONDecodeError:
+        return orjson.loads(_without_nan(source))
+
+
 def _verbatim(source: str) -> Any:
     """orjson judges what is JSON, but makes a float of an integer past 64 bits."""
-    orjson.loads(source)
+    _loads(source)
     return _VERBATIM.decode(source)
+
+
+def _without_nan(source: str) -> str:
+    """Python's `json` writes a table's missing value as NaN, which is no JSON."""
+    return _STRING_OR_NAN.sub(lambda match: match[1] or "null", source)
 
 
 def _values(path: Path, encoding: str, field: str, loads: _Loads) -> _Values:
