@@ -13,6 +13,7 @@ import ernie_jax
 from ernie_jax import UserError
 from ernie_jax.adapt.dialogue.index import Index
 from ernie_jax.adapt.prompts.stored import StoredPrompt
+from ernie_jax.tasks.catalog import BUILT_IN
 from ernie_jax.train.migrations import upgraded
 from ernie_jax.train.run_folder import RunFolder
 from ernie_jax.workflows import soundness
@@ -65,7 +66,8 @@ def test_every_field_of_a_run_is_checked(tmp_path, name, version):
 
     def read(content):
         (tmp_path / "run.json").write_text(json.dumps(content))
-        soundness.require_settings(RunFolder(tmp_path))
+        soundness.require_method(folder := RunFolder(tmp_path))
+        soundness.require_objectives(folder, BUILT_IN)
 
     read(manifest)
     for path, wrong in misfits(manifest):
@@ -80,10 +82,10 @@ def test_every_field_of_a_run_is_checked(tmp_path, name, version):
     ("path", "value", "message"),
     [
         (("seq_len",), CODE, r"Expected `int`, got `str` - at `\$.seq_len`"),
-        (("seq_len",), 10**9, r"<= 32768 - at `\$.seq_len`"),
+        (("seq_len",), 10**9, r"<= 1048576 - at `\$.seq_len`"),
         (("encoder", "layers"), 10**9, r"<= 4096 - at `\$.encoder.layers`"),
-        (("encoder", "layers"), 2, r"encoder.layers.1.* but is none - at `\$.encoder`"),
-        (("encoder", "width"), 32, r"would be .*32.* but is .*16.* - at `\$.encoder`"),
+        (("encoder", "layers"), 2, r"have 1, not 2 - at `\$.encoder.layers`"),
+        (("encoder", "width"), 32, r"have 16, not 32 - at `\$.encoder.width`"),
         (("encoder", "activation"), CODE, "EncoderConfig.activation is one of"),
         (("encoder", CODE), 1, r"unknown field .* at `\$.encoder`"),
         (("stages", 0), {"other": 2}, r"not among the run's - at `\$.stages`"),

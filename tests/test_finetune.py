@@ -98,7 +98,9 @@ def test_a_classifier_learns_and_predicts_as_its_pipeline(classifier, tmp_path, 
 @pytest.mark.parametrize(("kind", "metric"), [("regression", "pearson"), ("ranking", "mrr")])
 def test_a_pair_scorer_learns_and_loads_as_a_cross_encoder(reference, data, tmp_path, kind, metric):
     train, dev, rows = data(kind)
-    scores = ernie_jax.finetune(reference, train, dev, tmp_path / "t", epochs=8, gin_bindings=FAST)
+    # At FAST's rate, some seeds never leave chance.
+    how = {"epochs": 10, "gin_bindings": FAST | {"LEARNING_RATE": 0.003}}
+    scores = ernie_jax.finetune(reference, train, dev, tmp_path / "t", **how)
     assert scores[metric] > 0.95 and scores.get("rmse", 0) < 15
     ours = [prediction["score"] for prediction in ernie_jax.predict(tmp_path / "t", dev)]
     load(tmp_path / "t", tmp_path / "m", "SequenceClassification")

@@ -9,14 +9,13 @@ from ernie_jax import stored
 from ernie_jax.data.schema import SHORTEST_ROW, Head
 from ernie_jax.model.config import EncoderConfig
 from ernie_jax.stored import Count, Name, Number
-from ernie_jax.train.config import LONGEST_ROW, Optimizer
 from ernie_jax.train.migrations import upgraded
 
 _Steps = Annotated[int, Meta(ge=1, le=2**62)]
 _Size = Annotated[int, Meta(ge=1, le=2**24)]
 _Few = Annotated[int, Meta(ge=1, le=2**12)]
 _FewOrNone = Annotated[int, Meta(ge=0, le=2**12)]
-_Length = Annotated[int, Meta(ge=SHORTEST_ROW, le=LONGEST_ROW)]
+_Length = Annotated[int, Meta(ge=SHORTEST_ROW, le=2**20)]
 _Share = Annotated[float, Meta(gt=0, le=1)]
 _NOT_EMPTY = Meta(min_length=1)
 
@@ -32,7 +31,6 @@ _Encoder: Any = stored.fields_of(
     positions=_Size,
     pieces=_Size,
 )
-_Optimizer: Any = stored.fields_of(Optimizer, clip_norm=Annotated[float, Meta(gt=0)])
 _Head: Any = stored.fields_of(Head, classes=_Size, share=_Share, parts=_FewOrNone)
 
 
@@ -48,6 +46,22 @@ class Tuning(TypedDict):
     first_epoch: Count
     left_out: NotRequired[Count | None]
     length: NotRequired[_Length]
+
+
+class _Optimizer(TypedDict):
+    """Spelt out, since `train.config` is slow to import."""
+
+    name: Name
+    learning_rate: Number
+    decay: Name
+    warmup_steps: Count | None
+    decay_share: _Share
+    beta1: Number
+    beta2: Number
+    epsilon: Number
+    weight_decay: Number
+    clip_norm: Annotated[float, Meta(gt=0)]
+    momentum: Number
 
 
 class _Init(TypedDict):
@@ -110,7 +124,6 @@ def checked(manifest: dict[str, Any], path: Path) -> dict[str, Any]:
     stored.convert(manifest, _Tuned if "tuning" in manifest else _Pretrained, path)
     with stored.blaming(path):
         encoder = EncoderConfig(**manifest["encoder"])
-        Optimizer(**manifest["optimizer"])
     tasks, stages = manifest["tasks"], manifest["stages"]
     if len(tasks) > encoder.task_types:
         raise stored.misfit(path, "More tasks than the encoder has task types - at `$.tasks`")

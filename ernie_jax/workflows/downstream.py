@@ -13,10 +13,11 @@ from ernie_jax.data.schema import Head
 from ernie_jax.errors import UserError
 from ernie_jax.model.heads import Model
 from ernie_jax.model.parameters import Parameters, initialize
+from ernie_jax.tasks.catalog import BUILT_IN
 from ernie_jax.train import mesh
 from ernie_jax.train.hardware import Hardware, keep_compiled_steps
 from ernie_jax.train.trainer import ModelOf, blueprint_of
-from ernie_jax.workflows import inheritance, settings
+from ernie_jax.workflows import inheritance, settings, soundness
 from ernie_jax.workflows.start import Start
 
 # A file, or the texts themselves: a string, a pair, or for tagging a list of words.
@@ -38,6 +39,8 @@ class Downstream:
         defaults: Mapping[str, Any] | None = None,
     ) -> None:
         keep_compiled_steps()
+        if start.run:
+            soundness.require_objectives(start.run, BUILT_IN)
         self.start, self.hardware = start, Hardware.find()
         encoder = start.model.encoder
         # Smaller encoders need larger steps.

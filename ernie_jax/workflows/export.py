@@ -8,6 +8,7 @@ from ernie_jax.errors import UserError, require_among
 from ernie_jax.hub import export as hub
 from ernie_jax.hub.trained import Trained
 from ernie_jax.train.run_folder import RunFolder
+from ernie_jax.workflows import soundness
 from ernie_jax.workflows.terminal import Terminal
 
 
@@ -63,11 +64,9 @@ def load_trained(folder: RunFolder, step: int | None = None) -> tuple[Trained, i
     if step < tuning.get("first_epoch", 0):
         raise UserError(f"{folder.path} has not finished an epoch. Repeat its finetune command.")
 
-    # Slow, so after the checks.
-    from ernie_jax.train.checkpoints import read_item
-    from ernie_jax.workflows import soundness
+    from ernie_jax.train.checkpoints import read_item  # Slow, so after the checks.
 
-    soundness.require_settings(folder)
+    soundness.require_method(folder)
     parameters, vocabulary = read_item(checkpoint), Vocabulary.load(folder.path)
     soundness.require_weights(folder, parameters)
     task = folder.masking_task(step)

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from ernie_jax import files, folders
-from ernie_jax.adapt import methods
 from ernie_jax.adapt.kinds.kind import Kind
 from ernie_jax.adapt.labelled import Labelled
 from ernie_jax.adapt.metrics import Scores
@@ -17,7 +16,8 @@ from ernie_jax.adapt.prompts.spare import SPARE
 from ernie_jax.adapt.prompts.stored import StoredPrompt
 from ernie_jax.adapt.windows import Window, count_truncated
 from ernie_jax.errors import UserError
-from ernie_jax.train.run_folder import MANIFEST, RunFolder
+from ernie_jax.train.run_folder import RunFolder
+from ernie_jax.workflows import soundness
 from ernie_jax.workflows.advice import advising
 from ernie_jax.workflows.downstream import Downstream
 from ernie_jax.workflows.export import load_trained
@@ -38,7 +38,7 @@ def tuning_folder(out: str | Path) -> RunFolder:
     if folder.has_begun and "tuning" not in folder.manifest:
         raise UserError(f"{out} holds a pre-training run; choose another --out.")
     if folder.has_begun:
-        methods.require_sound(folder.manifest["tuning"], folder.path / MANIFEST)
+        soundness.require_method(folder)
     return folder
 
 
