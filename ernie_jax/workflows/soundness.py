@@ -27,6 +27,8 @@ def require_objectives(folder: RunFolder, classes: Iterable[Any]) -> None:
 
 def require_weights(folder: RunFolder, weights: Mapping[str, np.ndarray]) -> None:
     """Or an encoder with an edited shape would be filled up with random weights, or cut short."""
+    if "encoder.tokens" not in weights:  # A soft prompt's checkpoint holds only the prompt.
+        return
     encoder = folder.encoder
     layers = {name.split(".")[2] for name in weights if name.startswith("encoder.layers.")}
     rows, width = weights["encoder.tokens"].shape
