@@ -81,17 +81,16 @@ class Checkpoints:
         hosts.share()
         return step, items
 
-    def save(self, step: int, items: Items, *, interim: bool = False) -> None:
-        """Returns once the arrays are off the devices; the files are written in the background.
+    def mark_interim(self, step: int) -> None:
+        """Its checkpoint will last until there are two newer ones, and push out no other kind."""
+        self._interim.add(step)
 
-        An `interim` checkpoint lasts until there are two newer ones, and pushes out no other kind.
-        """
+    def save(self, step: int, items: Items) -> None:
+        """Returns once the arrays are off the devices; the files are written in the background."""
         finite, checksums = _inspect(items)
         if not finite:
             raise DivergedError(f"The weights after step {step} are not finite.")
         self._saving.result()
-        if interim:
-            self._interim.add(step)
         parts: Items = {name: ocp.args.StandardSave(tree) for name, tree in items.items()}
         parts[_CHECKSUMS] = ocp.args.JsonSave(checksums)
         path = self.folder.checkpoints / str(step)

@@ -46,7 +46,9 @@ class Keeper:
         self._checkpoints.check()
         if saves and items:
             self._clock.restart()
-            self._checkpoints.save(step, items, interim=not is_asked_for)
+            if not is_asked_for:
+                self._checkpoints.mark_interim(step)
+            self._checkpoints.save(step, items)
         if self._end and step == self._stop_at and not is_last:
             where = self._checkpoints.folder.path
             raise self._end(f"Stopped, and saved step {step:,}. The same command resumes {where}.")
