@@ -8,7 +8,7 @@ from pathlib import Path
 from ernie_jax import files
 from ernie_jax.errors import UserError
 
-FILE, _AS_WRITTEN = "config.gin", ".config.gin"
+FILE, _AS_WRITTEN = "config.gin", "config.gin.orig"
 
 _BINDING = re.compile(r"^[ \t]*([\w./]+)[ \t]*=((?:.|\n(?=[ \t]+[^\s=]+[^=\n]*$))*)", re.M)
 # A resume cannot change these, so they show an edit even in a folder with no copy to compare.
