@@ -107,7 +107,7 @@ def _by_queries(
 ) -> Heads:
     """A block of queries at a time. The backward pass makes each block's scores again."""
     rows, length = segments.shape
-    places = jnp.arange(length)
+    q, segments, places = jnp.asarray(q), jnp.asarray(segments), jnp.arange(length)
 
     @jax.checkpoint
     def attend(queries: Int[Array, " block"]) -> Heads:
