@@ -111,8 +111,14 @@ class Curriculum:
         return encoder.training_flops(tokens, attended, read, masked) + generators
 
     def passes(self, task: str) -> float | None:
-        rows = self.stages.steps_until(self.steps)[task] * self.run.batch_size
-        return rows / known if (known := self._mixtures[task].rows_per_pass) else None
+        if not (known := self._mixtures[task].rows_per_pass):
+            return None
+        steps = self.stages.steps_until(self.steps)[task]
+        if not self.long:
+            return steps * self.run.batch_size / known
+        short = self.stages.steps_until(self.stages.ends[-2])[task]
+        long = (steps - short) * self.long.batch_size / self._long_mixtures[task].rows_per_pass
+        return short * self.run.batch_size / known + long
 
     def definition(self) -> dict[str, Any]:
         """All that decides the run's result. A run resumes only under the same definition."""
