@@ -10,43 +10,29 @@ import ml_dtypes
 import numpy as np
 import safetensors
 
-from ernie_jax import files
+from ernie_jax import files, stored
 from ernie_jax.corpus.borrowing import borrow_vocabulary
 from ernie_jax.data.schema import Head
 from ernie_jax.errors import UserError
 from ernie_jax.hub import export, modernbert, naming
+from ernie_jax.hub.config import describe
 from ernie_jax.hub.export import Weights
+from ernie_jax.hub.schema import Own, ShardIndex
 from ernie_jax.hub.trained import Trained
-from ernie_jax.model.config import ACTIVATIONS, EncoderConfig
+from ernie_jax.model.config import EncoderConfig
 from ernie_jax.model_files import ModelFiles
 
 MASKING, DETECTING = "knowledge_masking", "replaced_token"
-_FORMATS = {
-    **{name: name for name in export.FORMATS},
-    "xlm-roberta": "roberta",
-    "camembert": "roberta",
-}
-_ACTIVATIONS = dict.fromkeys(("gelu_new", "gelu_fast"), "gelu_pytorch_tanh")
 _FLOATS = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": ml_dtypes.bfloat16}
 
 
 def load(model: ModelFiles) -> Trained:
     """The tables have the model's own rows, and a head or pooler that it lacks is left out."""
-    config = model.settings(export.CONFIG) or model.settings("bert_config.json")
-    if not config:
-        raise model.lacks(f"is neither a run nor a model: it has no {export.CONFIG}")
-    ours = config.get("ernie_jax", {})
-    if ours.get("version", export.VERSION) not in range(1, export.VERSION + 1):
-        raise UserError(f"{model.name} was exported by a later ernie_jax. Upgrade ernie_jax.")
-    format, vocabulary = _format(config, model.name), borrow_vocabulary(model)
-    try:
-        skipped = config.get("pad_token_id", 1) + 1 if format == "roberta" else 0
-        encoder = _encoder(config, model.name, len(vocabulary.pieces), skipped)
-    except (KeyError, TypeError) as error:
-        raise UserError(f"The {export.CONFIG} of {model.name} is incomplete: {error}") from None
-    tasks, levels = ours.get("tasks", []), ours.get("heads", {})
-    masking = ours.get("masking_head") or MASKING
-    detecting = next((name for name in levels if levels[name] == "replaced"), DETECTING)
+    format, encoder, own, skipped, has_tasks = describe(model)
+    vocabulary, ours = borrow_vocabulary(model), own or Own()
+    encoder = replace(encoder, pieces=len(vocabulary.pieces))
+    masking = ours.masking_head or MASKING
+    detecting = next((name for name, level in ours.heads.items() if level == "replaced"), DETECTING)
 
     theirs = _current_names(_read_weights(model), format)
     names = naming.names(encoder, masking, detecting, format)
@@ -56,7 +42,7 @@ def load(model: ModelFiles) -> Trained:
             weights |= zip(parts, np.array_split(theirs[their], len(parts)), strict=True)
     if encoder.is_modern:
         weights |= {o: theirs[t] for o, t in naming.MODERN_POOLER.items() if t in theirs}
-    if not config.get("use_task_id"):
+    if not has_tasks:
         weights["encoder.tasks"] = np.zeros((1, encoder.table_width), np.float32)
     for our in names.keys() - weights.keys():
         if our.startswith("encoder."):
@@ -65,20 +51,21 @@ def load(model: ModelFiles) -> Trained:
         raise UserError(f"{model.name} cannot be used: {fault}.")
     if skipped:
         weights["encoder.positions"] = weights["encoder.positions"][skipped:]
-    if path := ours and model.find(export.HEADS):
+    if own and (path := model.find(export.HEADS)):
         weights |= _safetensors(path)
     weights = {name: w.T if name.endswith(".kernel") else w for name, w in weights.items()}
 
     heads = []
-    for name, level in ({masking: "vocabulary"} | levels).items():
-        head = Head(name, level, 0, parts=ours.get("parts", {}).get(name, 0))
+    levels: dict[str, Any] = {masking: "vocabulary", **ours.heads}
+    for name, level in levels.items():
+        head = Head(name, level, 0, parts=ours.parts.get(name, 0))
         if (bias := f"heads.{name}{'.classifier' * bool(head.parts)}.bias") in weights:
             heads.append(replace(head, classes=len(weights[bias])))
     if f"heads.{detecting}.verdict.bias" in weights:
         heads.append(Head(detecting, "replaced", encoder.pieces))
-    return Trained(
-        encoder, heads, weights, vocabulary, tasks or [""], 0, format, ours.get("objectives", {})
-    )
+    # An export that has been copied without its other heads has only its default task.
+    tasks = ours.tasks[: len(weights["encoder.tasks"])] or [""]
+    return Trained(encoder, heads, weights, vocabulary, tasks, 0, format, ours.objectives)
 
 
 def _fault(ours: Weights, theirs: Weights, encoder: EncoderConfig, skipped: int) -> str | None:
@@ -91,46 +78,6 @@ def _fault(ours: Weights, theirs: Weights, encoder: EncoderConfig, skipped: int)
     if not encoder.is_modern and len(ours["encoder.positions"]) != encoder.positions + skipped:
         return "its max_position_embeddings is not the size of its table"
     return None
-
-
-def _format(config: dict[str, Any], name: str) -> str:
-    kind = config.get("model_type", "bert")  # The oldest folders do not say.
-    if kind not in _FORMATS:
-        raise UserError(f"{name} is a {kind} model; we read {', '.join(_FORMATS)}.")
-    if config.get("position_embedding_type") not in (None, "absolute") or config.get("is_decoder"):
-        raise UserError(f"{name} is not an encoder with absolute positions.")
-    # RoBERTa's head has the exact GELU, whatever its layers have.
-    known = ["gelu"] if _FORMATS[kind] == "roberta" else [*ACTIVATIONS, *_ACTIVATIONS]
-    key = "hidden_activation" if kind == modernbert.FORMAT else "hidden_act"
-    if (activation := config.get(key, "gelu")) not in known:
-        raise UserError(f"{name} has the activation {activation}; we have {', '.join(known)}.")
-    return _FORMATS[kind]
-
-
-def _encoder(config: dict[str, Any], name: str, pieces: int, skipped: int) -> EncoderConfig:
-    is_electra = config.get("model_type") == "electra"
-    if config.get("model_type") == modernbert.FORMAT:
-        own = modernbert.read_config(config, name)
-    else:
-        own = {
-            "activation": config.get("hidden_act", "gelu"),
-            "dropout": config.get("hidden_dropout_prob", 0.1),
-            "norm_epsilon": config.get("layer_norm_eps", 1e-12),
-            "embedding_width": config["embedding_size"] if is_electra else None,
-            "pooler": config.get("ernie_jax", {}).get("pooler", "gelu" if is_electra else "tanh"),
-            "sentence_types": max(config.get("type_vocab_size", 2), EncoderConfig.sentence_types),
-        }
-    return EncoderConfig(
-        layers=config["num_hidden_layers"],
-        width=config["hidden_size"],
-        heads=config["num_attention_heads"],
-        feed_forward_ratio=config["intermediate_size"] / config["hidden_size"],
-        init_scale=config.get("initializer_range", 0.02),
-        positions=config["max_position_embeddings"] - skipped,
-        task_types=max(config.get("task_type_vocab_size", 0), EncoderConfig.task_types),
-        pieces=pieces,
-        **own | {"activation": _ACTIVATIONS.get(own["activation"], own["activation"])},
-    )
 
 
 def _current_names(weights: Weights, format: str) -> Weights:
@@ -156,11 +103,13 @@ def _read_weights(model: ModelFiles) -> Weights:
     for file, read in ((export.WEIGHTS, _safetensors), ("pytorch_model.bin", _pickle)):
         if path := model.find(file):
             return read(path)
-        if parts := sorted(
-            set(model.settings(f"{file}.index.json").get("weight_map", {}).values())
-        ):
-            found = filter(None, map(model.find, parts))
-            return {name: weight for path in found for name, weight in read(path).items()}
+        if index := model.find(f"{file}.index.json"):
+            weights: Weights = {}
+            for shard in sorted(set(stored.read(index, ShardIndex).weight_map.values())):
+                if not (path := model.find(shard)):
+                    raise model.lacks(f"has no {shard}, which its {index.name} names")
+                weights |= read(path)
+            return weights
     raise model.lacks(f"has no {export.WEIGHTS} or pytorch_model.bin")
 
 
@@ -174,7 +123,7 @@ def _safetensors(path: Path) -> Weights:
         .reshape(t["shape"])
         .astype("f4", copy=False)
         for name, t in tensors
-        if t["dtype"] in _FLOATS
+        if t["dtype"] in _FLOATS and t["shape"]
     }
 
 

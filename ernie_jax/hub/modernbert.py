@@ -3,6 +3,7 @@
 from typing import Any
 
 from ernie_jax.errors import UserError
+from ernie_jax.hub.schema import ModernConfig, Rotaries, Rotary
 from ernie_jax.model.config import EncoderConfig
 
 FORMAT = "modernbert"
@@ -37,40 +38,37 @@ def write_config(encoder: EncoderConfig) -> dict[str, Any]:
     }
 
 
-def read_config(config: dict[str, Any], name: str) -> dict[str, Any]:
+def read_config(config: ModernConfig, name: str) -> dict[str, Any]:
     """The fields of `EncoderConfig` that this family names in its own way."""
-    activation = config.get("hidden_activation", "gelu")
     ours = {"norm_bias": False, "mlp_bias": False, "classifier_bias": False, "decoder_bias": True}
     for key, value in ours.items():
-        if config.get(key, value) != value:
-            raise UserError(f"{name} has {key} = {config[key]}; our modern block has {value}.")
-    if config.get("classifier_activation", "gelu") != activation:
+        if getattr(config, key) != value:
+            raise UserError(f"{name} has {key} = {not value}; our modern block has {value}.")
+    if config.classifier_activation != config.hidden_activation:
         raise UserError(f"{name} has one activation in its layers and another in its head.")
 
-    kinds = config.get("layer_types") or []
-    every = config.get("global_attn_every_n_layers", 3)
+    kinds, every = config.layer_types or [], config.global_attn_every_n_layers
     if kinds != _kinds(len(kinds), every):
         every = [*kinds, _GLOBAL].index(_GLOBAL, 1)
     if kinds != _kinds(len(kinds), every):
         raise UserError(f"The global layers of {name} are not evenly spaced from the first.")
 
-    rotary = config.get("rope_parameters") or {}
-    if config.get("rope_scaling") or any(
-        r.get("rope_type", "default") != "default" for r in rotary.values()
-    ):
+    rotaries = config.rope_parameters or Rotaries()
+    whole, local = (r or Rotary() for r in (rotaries.full_attention, rotaries.sliding_attention))
+    if config.rope_scaling or {whole.rope_type, local.rope_type} != {"default"}:
         raise UserError(f"{name} scales its rotary positions, which we do not.")
-    base = rotary.get(_GLOBAL, {}).get("rope_theta", config.get("global_rope_theta", 160_000))
-    local = rotary.get(_LOCAL, {}).get("rope_theta", config.get("local_rope_theta", 10_000))
+    base = whole.rope_theta or config.global_rope_theta
     return {
         "block": "modern",
-        "activation": activation,
-        "dropout": config.get("embedding_dropout", 0.0),
-        "norm_epsilon": config.get("norm_eps", 1e-5),
-        "window": config.get("local_attention", 128) // 2,
+        "activation": config.hidden_activation,
+        "dropout": config.embedding_dropout,
+        "norm_epsilon": config.norm_eps,
+        "positions": config.max_position_embeddings,
+        "window": config.local_attention // 2,
         "global_every": every,
         "rotary_base": base,
-        "local_rotary_base": local or base,
-        "attention_bias": config.get("attention_bias", False),
+        "local_rotary_base": local.rope_theta or config.local_rope_theta or base,
+        "attention_bias": config.attention_bias,
     }
 
 
