@@ -21,6 +21,7 @@ from ernie_jax.train.step import Inputs
 
 # Only the partitioned program is wanted, not fast machine code.
 _QUICKLY = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
+_MOST_QUERIES = 512  # The plain kernel never holds the scores of more at once.
 
 
 class Memory(NamedTuple):
@@ -103,8 +104,9 @@ def memory_of(trainer: Pretrainer, batch: Batch) -> Memory:
 
     # What lives only briefly: one layer's arrays and gradients, or four copies of the logits.
     encoder, length, size = run.encoder, run.seq_len, jnp.dtype(trainer.backend.dtype).itemsize
-    scores = 8 * encoder.heads * length * (trainer.kernel.name == "xla")
-    layer = length * (size * (8 * encoder.width + 2 * encoder.feed_forward) + scores) / tensor
+    scores = 8 * encoder.heads * min(length, _MOST_QUERIES) * (trainer.kernel.name == "xla")
+    units = 8 * encoder.width + (2 + encoder.is_modern) * encoder.feed_forward
+    layer = length * (size * units + scores) / tensor
     slots = sum(head.slots(length) for head in trainer.heads if head.predicts_pieces)
     logits = 4 * size * slots * encoder.padded_pieces / tensor
     brief = rows * max(layer * (1 + run.layout.remat), logits)

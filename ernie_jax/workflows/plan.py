@@ -1,6 +1,7 @@
 """`plan`: what a run would need on a cluster, worked out without one."""
 
 import time
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -36,6 +37,14 @@ class _Work(NamedTuple):
     loading: float  # Seconds of one core, for one host's rows.
 
 
+class _Phase(NamedTuple):
+    """The part of the run that has rows of one length."""
+
+    run: Run
+    steps: Counter[str]  # By task.
+    step: Rehearsal
+
+
 def plan(
     corpus: Corpora,
     topology: str,
@@ -61,14 +70,15 @@ def plan(
     request = Request.read(corpus, init, add_tasks, gin_files, gin_bindings)
     curriculum = Order.new(request, hardware, [defaults]).curriculum
     run = curriculum.run
-    shape = mesh.mesh_shape(curriculum.run, hardware)
+    runs = list(filter(None, (run, curriculum.long)))
+    shape, *_ = [mesh.mesh_shape(one, hardware) for one in runs]
 
     terminal = Terminal(quiet)
     terminal.progress("Lowering the step", 0, 1)
-    batch = curriculum.batch(1, np.arange(1))
-    step = rehearse(curriculum.run, curriculum.heads, batch, hardware if cluster else None)
-    hosts = cluster.hosts if cluster else 1
-    figures = _figures(curriculum, step, hardware, cluster, mfu) | {"hosts": hosts}
+    phases = [_rehearse(curriculum, one, hardware if cluster else None) for one in runs]
+    largest = max(phases, key=lambda phase: sum(phase.step.memory))
+    hosts, step = cluster.hosts if cluster else 1, phases[0].step
+    figures = _figures(curriculum, phases, largest.step, hardware, cluster, mfu) | {"hosts": hosts}
     figures |= {"mesh": dict(zip(mesh.AXES, shape, strict=True)), "chips": hardware.devices}
 
     terminal.say(f"Plan for {', '.join(str(c.folder) for c in curriculum.blend)} on {topology}")
@@ -80,23 +90,38 @@ def plan(
         terminal.say(
             f"Give pretrain --gin.BATCH_SIZE={rows}: its default does not fit these chips."
         )
+    if curriculum.long:
+        terminal.say(f"The memory is that of the rows of {largest.run.seq_len:,}, which need most.")
     if figures["fits"] is not None:
-        terminal.say(_verdict(figures, step, run.batch_size // (shape[0] * shape[1])))
+        own_rows = largest.run.batch_size // (shape[0] * shape[1])
+        terminal.say(_verdict(figures, largest.step, own_rows))
     return figures
+
+
+def _rehearse(curriculum: Curriculum, run: Run, hardware: Hardware | None) -> _Phase:
+    stages = curriculum.stages
+    own = (
+        s
+        for s, end in zip(stages.stages, stages.ends, strict=True)
+        if curriculum.run_at(end) is run
+    )
+    batch = curriculum.batch_of(next(iter(curriculum.tasks)), 0, np.arange(1), run)
+    step = rehearse(run, curriculum.heads, batch, hardware)
+    return _Phase(run, sum(map(Counter, own), Counter()), step)
 
 
 def _figures(
     curriculum: Curriculum,
-    step: Rehearsal,
+    phases: Sequence[_Phase],
+    largest: Rehearsal,
     hardware: Hardware,
     cluster: Topology | None,
     mfu: float,
 ) -> dict[str, Any]:
-    steps = curriculum.stages.steps_until(curriculum.steps)
-    work = {task: _time(curriculum, task, cluster.hosts if cluster else 1) for task in steps}
-    near, far = traffic(step.collectives, hardware.devices // hardware.slices)
-    memory: dict[str, Any] = step.memory._asdict()
-    memory |= {"total": sum(step.memory), "compiler": step.compiled_memory}
+    sent = [traffic(p.step.collectives, hardware.devices // hardware.slices) for p in phases]
+    near, far = max(sent, key=sum)
+    memory: dict[str, Any] = largest.memory._asdict()
+    memory |= {"total": sum(largest.memory), "compiler": largest.compiled_memory}
     figures: dict[str, Any] = {
         "steps": curriculum.steps,
         "batch_size": curriculum.run.batch_size,
@@ -106,28 +131,32 @@ def _figures(
         "network_bytes": {"near": near, "far": far},
         **dict.fromkeys(("fits", "host_cores", "step_seconds", "network_share", "hours")),
     }
-    network = 0.0
+    networks = [0.0] * len(phases)
     if cluster:
         chip = cluster.chip
         memory["usable"] = chip.memory_gb * 1e9 * _USABLE[chip.platform]
         figures["fits"] = memory["total"] <= memory["usable"]
-        network = near / (chip.near_gbps * 1e9) + far / (chip.far_gbps * 1e9)
+        networks = [(near / chip.near_gbps + far / chip.far_gbps) / 1e9 for near, far in sent]
     if peak := hardware.peak_flops:
-        seconds = {task: work[task].flops / (peak * mfu) + network for task in steps}
-        # The loader has one thread, so a step takes no less than its batch does.
-        total = sum(steps[task] * max(seconds[task], work[task].loading) for task in steps)
+        total = waiting = cores = 0.0
+        for phase, network in zip(phases, networks, strict=True):
+            for task, steps in phase.steps.items():
+                work = _time(curriculum, phase.run, task, cluster.hosts if cluster else 1)
+                seconds = work.flops / (peak * mfu) + network
+                # The loader has one thread, so a step takes no less than its batch does.
+                total += steps * max(seconds, work.loading)
+                waiting, cores = waiting + steps * network, max(cores, work.loading / seconds)
         figures |= {
-            "host_cores": max(work[task].loading / seconds[task] for task in steps),
+            "host_cores": cores,
             "step_seconds": total / curriculum.steps,
-            "network_share": network * curriculum.steps / total,
+            "network_share": waiting / total,
             "hours": total / 3600,
         }
     return figures
 
 
-def _time(curriculum: Curriculum, task: str, hosts: int) -> _Work:
+def _time(curriculum: Curriculum, run: Run, task: str, hosts: int) -> _Work:
     """Builds some of the first host's batches."""
-    run = curriculum.run
     rows = np.arange(max(1, run.batch_size // hosts))
     batch = curriculum.batch_of(task, 0, rows, run)  # This one also opens the shards.
     count = int(np.clip(_TOKENS_TO_TIME / batch.tokens.size, 2, 50))
