@@ -22,6 +22,14 @@ jax.config.update("jax_num_cpu_devices", 8)
 jax.config.update("jax_disable_most_optimizations", True)
 
 
+@pytest.fixture
+def one_device(monkeypatch):
+    """For tests that are not about the mesh: eight simulated devices take several times as long."""
+    first = jax.devices()[:1]
+    monkeypatch.setattr(jax, "devices", lambda *_: first)
+    monkeypatch.setattr(jax, "device_count", lambda *_: 1)
+
+
 @pytest.fixture(scope="session")
 def documents():
     return texts.english(120) + texts.chinese(60)
@@ -71,6 +79,8 @@ def detecting(corpus, tmp_path_factory):
     """A brief run of replaced-token detection."""
     run, bindings = tmp_path_factory.mktemp("detecting"), dict(texts.BRIEF)
     bindings |= {"Schedule.tasks": ["replaced_token"], "TRAIN_STEPS": 100, "LEARNING_RATE": 0.003}
-    bindings |= {"EncoderConfig.init_scale": 0.2, "CHECKPOINT_EVERY": 100}
+    # Priming would tie both of its two heads to the neighbours.
+    bindings |= {"EncoderConfig.primed": False, "EncoderConfig.init_scale": 0.2}
+    bindings |= {"CHECKPOINT_EVERY": 100}
     ernie_jax.pretrain(corpus, run, gin_bindings=bindings, quiet=True)
     return run

@@ -26,9 +26,10 @@ from ernie_jax.workflows import settings
 from ernie_jax.workflows.curriculum import Curriculum
 from ernie_jax.workflows.order import Order
 from ernie_jax.workflows.report import history
+from ernie_jax.workflows.request import Request
 from tests import texts
 from tests.test_hosts import lines_of
-from tests.test_stream import curriculum, same
+from tests.test_stream import curriculum, planned, same
 from tests.texts import BRIEF
 
 seqio, tf = registry.seqio, registry.tf
@@ -57,6 +58,12 @@ def add_task(corpus):
         seqio.TaskRegistry.remove(name)
 
 
+def by_path(tree):
+    """A checkpoint holds dictionaries where the optimizer has named tuples."""
+    leaves = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="/"): x for path, x in leaves}
+
+
 def test_a_run_is_extended_with_users_own_tasks(corpus, reference, add_task, tmp_path):
     encode = corpus.vocabulary.encode
     words = [encode(word) for word in ("carbon", "river")]
@@ -70,7 +77,7 @@ def test_a_run_is_extended_with_users_own_tasks(corpus, reference, add_task, tmp
         "gin_bindings": bindings,
     }
 
-    order = Order.read(corpus, reference, added, ([EXAMPLES], bindings), Hardware.find())
+    order = Order.new(Request.read(corpus, reference, added, [EXAMPLES], bindings), Hardware.find())
     plan, earlier = order.curriculum, RunFolder(reference)
     trainer = Pretrainer(plan.run, plan.heads, Hardware.find(), mesh.make_mesh((4, 2, 1)))
     state = order.fresh_state(trainer)
@@ -78,11 +85,14 @@ def test_a_run_is_extended_with_users_own_tasks(corpus, reference, add_task, tmp
     assert same(weights.pop("encoder.tasks")[:2], state.parameters["encoder.tasks"][:2])
     assert same(weights, {name: state.parameters[name] for name in weights})
     for part, stored in moments.items():
-        assert same(stored[0], state.optimizer[part][0]._asdict()) and stored[0]["count"] > 0
+        kept, stored = by_path(state.optimizer[part]), by_path(stored)
+        assert same(kept, stored) and all(kept[path] > 0 for path in kept if "count" in path)
     assert not any(leaf.any() for leaf in jax.tree.leaves(state.optimizer["heads.my_tags"]))
 
-    first = Curriculum(corpus, settings.load((), BRIEF).run).batch(1)
-    assert not same(plan.batch_of("knowledge_masking", 0, np.arange(8)).tokens, first.tokens)
+    first = planned(corpus, BRIEF).batch(1)
+    assert not same(
+        plan.batch_of("knowledge_masking", 0, np.arange(8), plan.run).tokens, first.tokens
+    )
 
     scores = ernie_jax.pretrain(corpus, tmp_path, **arguments)["eval"]
     last_stage = Counter(line["task"] for line in lines_of(tmp_path) if line["stage"] == 3)
@@ -138,8 +148,8 @@ def test_the_seqio_example_gives_the_same_batches_after_a_resume(corpus, tmp_pat
     (tmp_path / "reviews.tsv").write_text("".join(f"Review {n}.\t{n % 2}\n" for n in range(200)))
     run = settings.load([EXAMPLES.with_name("reviews.gin")], {"BATCH_SIZE": 2, "SEQ_LEN": 32}).run
     whole, resumed = Curriculum(corpus, run), Curriculum(corpus, run)
-    batches = [whole.batch_of("reviews", number, np.arange(2)) for number in range(4)]
-    assert same(resumed.batch_of("reviews", 3, np.arange(2)), batches[3])
+    batches = [whole.batch_of("reviews", number, np.arange(2), run) for number in range(4)]
+    assert same(resumed.batch_of("reviews", 3, np.arange(2), run), batches[3])
     seqio.TaskRegistry.remove("reviews")
     first = batches[0].tokens[0, batches[0].segments[0] == 1]
     number = int(corpus.vocabulary.tokenizer.decode(first.tolist()).split()[1].rstrip("."))
@@ -153,7 +163,7 @@ def test_plain_seqio_examples_are_laid_out_and_packed_as_ours_are(corpus, add_ta
     add_task("hidden", [([70, mask, 72], [70, 71, 72])], None)
     plan = curriculum(corpus, seq_len=16, schedule=Schedule(tasks=["tags", "long", "hidden"]))
     assert [head.level for head in plan.heads] == ["token", "sentence", "vocabulary"]
-    tags, long, hidden = (plan.batch_of(task, 0, np.arange(2, 4)) for task in plan.tasks)
+    tags, long, hidden = (plan.batch_of(task, 0, np.arange(2, 4), plan.run) for task in plan.tasks)
     assert tags.segments[0].tolist() == [1] * 5 + [2] * 5 + [3] * 5 + [0]
     assert tags.sentence_ids[0, :6].tolist() == [0, 0, 0, 1, 1, 0] and tags.positions[0, 5] == 0
     assert tags.targets["tags"].labels[0, :7].tolist() == [-1, 0, -1, 2, -1, -1, 0]

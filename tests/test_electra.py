@@ -103,11 +103,11 @@ def test_a_packed_step_has_the_loss_of_transformers_pair_on_each_example(plan):
 
 
 def test_chosen_pieces_are_masked_or_kept_and_never_random(plan):
-    batch = plan.batch_of(NAME, 1, np.arange(16))
+    batch = plan.batch_of(NAME, 1, np.arange(400), replace(plan.run, batch_size=400))
     at, hidden, draws = batch.targets[NAME]
     shown = np.take_along_axis(batch.tokens, at, 1)[hidden != UNSCORED]
     masked = shown == plan.corpus.vocabulary.special["mask"]
-    assert 0.75 < masked.mean() < 0.95 and (masked | (shown == hidden[hidden != UNSCORED])).all()
+    assert 0.83 < masked.mean() < 0.87 and (masked | (shown == hidden[hidden != UNSCORED])).all()
     assert 0.4 < draws[hidden != UNSCORED].mean() < 0.6
 
 

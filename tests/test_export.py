@@ -27,6 +27,7 @@ def run(corpus, tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
     tasks = {"sentence_distance": 3, "knowledge_masking": 1, "capitalization+knowledge_masking": 2}
     bindings = {
+        "EncoderConfig.block": "ernie",
         "EncoderConfig.layers": 2,
         "Schedule.tasks": tasks,
         "Schedule.strategy": "sequential",
@@ -83,7 +84,7 @@ def test_transformers_gives_our_logits(run, tmp_path, format):
         assert_same_outputs(trained, tmp_path, task=0, task_type_ids=2)
     assert len(transformers.pipeline("fill-mask", str(tmp_path))("Ada [MASK].")) == 5
     others = safetensors.numpy.load_file(tmp_path / "heads.safetensors")
-    assert others["heads.sentence_distance.kernel"].shape == (3, 32)
+    assert others["heads.sentence_distance.classifier.bias"].shape == (3,)
 
 
 @pytest.mark.parametrize("activation", ["gelu", "gelu_pytorch_tanh", "relu"])

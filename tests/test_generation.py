@@ -5,6 +5,7 @@ import json
 import math
 import random
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 from unittest import mock
 
@@ -45,19 +46,20 @@ WEIGHTS = initialize(BLUEPRINT.shapes, 0, 0.5)
 SOURCES = [[2, 5, 6, 7, 7, 3], [2, 6, 3]]
 
 
-@pytest.fixture(scope="module")
-def chances():
+def oracle(encoder, weights):
     """By transformers, with no cache: the log-probabilities of the piece after a target's start."""
-    config = transformers.AutoConfig.for_model(**hub.transformers_config(ENCODER, "ernie"))
-    model = transformers.ErnieForMaskedLM(config).eval()
-    own = model.state_dict()
-    for ours, theirs in naming.names(ENCODER, "output", None, "ernie").items():
+    format = "modernbert" if encoder.is_modern else "ernie"
+    settings = hub.transformers_config(encoder, format) | {"pad_token_id": 0}
+    config = transformers.AutoConfig.for_model(**settings)
+    model = transformers.AutoModelForMaskedLM.from_config(config).eval()
+    own, known = model.state_dict(), {}
+    weights = {n: np.array(w.T if "kernel" in n else w) for n, w in weights.items()}
+    if encoder.is_modern:
+        weights["encoder.tokens"] += weights["encoder.tasks"][0]
+    for theirs, ours in naming.joined(naming.names(encoder, "output", None, format)).items():
         if theirs in own:
-            weight = np.array(WEIGHTS[ours])
-            own[theirs].copy_(
-                torch.tensor(weight.T if "kernel" in ours else weight)[: len(own[theirs])]
-            )
-    known = {}
+            weight = np.concatenate([weights[name] for name in ours])
+            own[theirs].copy_(torch.tensor(weight)[: len(own[theirs])])
 
     def after(source, start):
         if (key := (tuple(source), tuple(start))) not in known:
@@ -65,21 +67,31 @@ def chances():
             at = torch.arange(ids.shape[1])
             mask = torch.where((at < len(source)) | (at <= at[:, None]), 0, -1e30)[None, None]
             with torch.no_grad():
-                found = model(ids, mask, token_type_ids=(at >= len(source)).long()[None])
+                if encoder.is_modern:
+                    near = torch.where(abs(at - at[:, None]) <= encoder.window, mask, -1e30)
+                    found = model(ids, {"full_attention": mask, "sliding_attention": near})
+                else:
+                    found = model(ids, mask, token_type_ids=(at >= len(source)).long()[None])
             known[key] = found.logits[0, -1].log_softmax(0).numpy()
         return known[key]
 
     return after
 
 
+@pytest.fixture(scope="module")
+def chances():
+    return oracle(ENCODER, WEIGHTS)
+
+
 def likelihood(chances, source, target):
     return sum(chances(source, target[:n])[id] for n, id in enumerate([*target, MARKS.sep]))
 
 
-def decoded(longest, **how):
+def decoded(longest, model=None, **how):
+    model = model or BLUEPRINT.bind(WEIGHTS)
+
     @jax.jit
     def run(sources):
-        model = BLUEPRINT.bind(WEIGHTS)
         cache, _ = read_source(model, sources, Backend())
         return decode(model, cache, Backend(), MARKS, Decoding(**how), longest, np.arange(3))
 
@@ -94,18 +106,24 @@ def decoded(longest, **how):
     ]
 
 
-def test_cached_decoding_equals_the_packed_training_pass_and_transformers(chances):
-    found = decoded(6, beams=3, top_p=1.0)
+@pytest.mark.parametrize("block", ["ernie", "modern"])
+def test_cached_decoding_equals_the_packed_training_pass_and_transformers(block):
+    encoder = replace(ENCODER, block=block, layers=3, window=2)
+    blueprint = blueprint_of(encoder, [Head("output", "vocabulary", 8)])
+    weights = initialize(blueprint.shapes, 0, 0.5)
+    # So that the targets outgrow the window.
+    weights["heads.output.bias"] = weights["heads.output.bias"].at[MARKS.sep].add(-3)
+    model, chances = blueprint.bind(weights), oracle(encoder, weights)
+    found = decoded(6, model, beams=3, top_p=1.0)
     pairs = [(s, *one) for s, row in zip(SOURCES, found, strict=True) for one in row]
     vocabulary = mock.Mock(special=MARKS._asdict())
     windows = [prefix.with_target(Window(0, s, len(s)), t, vocabulary) for s, t, _ in pairs]
     batch = packing.place(windows, [[0, 3, 1], [4, 5, 2]], packing.Shape(2, 64, 4), True).batch
-    model = BLUEPRINT.bind(WEIGHTS)
     logits, labels = jax.jit(lambda: prefix.logits_and_labels(model, batch, Backend()))()
     ours = np.take_along_axis(jax.nn.log_softmax(logits), labels[..., None], -1)[labels >= 0, 0]
     order = [pairs[n] for n in (0, 3, 1, 4, 5, 2)]
     parts = np.split(ours, np.cumsum([len(target) + 1 for _, target, _ in order])[:-1])
-    assert len({target for _, target, _ in pairs}) > 3
+    assert len({target for _, target, _ in pairs}) > 3 and len(pairs[0][1]) > encoder.window
     for (source, target, total), part in zip(order, parts, strict=True):
         assert total == pytest.approx(float(part.sum()), abs=1e-4)
         assert total == pytest.approx(likelihood(chances, source, target), abs=1e-4)
@@ -264,6 +282,12 @@ def test_a_writer_learns_and_prints_readable_text_in_order(written):
     assert json.loads((tuned / "eval.json").read_text())["bleu"] == pytest.approx(1)
     result = texts.run("predict", tuned, dev, "--beams", 1)
     assert [json.loads(line)["text"] for line in result.stdout.splitlines()] == [t for _, t in rows]
+
+
+def test_the_modern_block_learns_to_write(modern, written, tmp_path):
+    _, files, _ = written
+    scores = ernie_jax.finetune(modern, *files, tmp_path, epochs=8, gin_bindings=FAST)
+    assert scores["bleu"] == pytest.approx(1)
 
 
 def test_samples_follow_the_seed_and_new_lengths_reuse_a_few_programs(written):

@@ -17,9 +17,8 @@ import pytest
 import ernie_jax
 from ernie_jax import UserError
 from ernie_jax.train.run_folder import RunFolder
-from ernie_jax.workflows import settings
-from ernie_jax.workflows.curriculum import Curriculum
 from tests import texts
+from tests.test_stream import planned
 from tests.texts import BRIEF
 
 FLAGS = [f"--gin.{name}={value!r}" for name, value in BRIEF.items()]
@@ -76,7 +75,7 @@ def assert_same_course(lines, reference):
 
 
 def test_a_run_goes_on_through_faults_and_changes_of_hosts(corpus, reference, tmp_path):
-    run, whole = RunFolder(tmp_path / "run"), Curriculum(corpus, settings.load((), BRIEF).run)
+    run, whole = RunFolder(tmp_path / "run"), planned(corpus, BRIEF)
 
     def attempt(hosts, fault, *flags):
         job = Job(corpus.folder, run.path, tmp_path, *flags, hosts=hosts, fault=fault)
@@ -109,7 +108,7 @@ def test_a_run_goes_on_through_faults_and_changes_of_hosts(corpus, reference, tm
 def test_a_shard_that_is_missing_ends_every_host_with_its_name(corpus, tmp_path):
     shutil.copytree(corpus.folder, tmp_path / "corpus")
     # At the first step, only the second host reads this one.
-    plan = Curriculum(corpus, settings.load((), BRIEF).run)
+    plan = planned(corpus, BRIEF)
     stream = next(iter(plan._mixtures[plan.stages.at(1).task]._shares))
     last = stream._order(0)[0][stream._locate(np.arange(8))[:, 1].max()]
     (missing := tmp_path / "corpus" / stream._shards[last].file).unlink()

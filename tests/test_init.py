@@ -27,6 +27,7 @@ from ernie_jax.train.hardware import Hardware
 from ernie_jax.train.pretraining import Pretrainer
 from ernie_jax.workflows import inheritance
 from ernie_jax.workflows.order import Order
+from ernie_jax.workflows.request import Request
 from ernie_jax.workflows.start import Start
 
 SHAPE = {
@@ -87,13 +88,13 @@ def their_logits(model, ids, **more):
 @pytest.mark.parametrize("kind", ["bert", "ernie", "roberta"])
 def test_every_task_starts_with_the_models_own_outputs(models, kind):
     model, folder, corpus = models[kind]
-    gin = ["schedules/default.gin"], QUIET
-    order = Order.read(corpus, folder, (), gin, Hardware.find())
+    request = Request.read(corpus, folder, (), ["schedules/default.gin"], QUIET)
+    order = Order.new(request, Hardware.find())
     plan = order.curriculum
     assert plan.run.seq_len == (64 if kind == "roberta" else 66) and len(plan.tasks) > 4
     trainer = Pretrainer(plan.run, plan.heads, Hardware.find(), mesh.make_mesh((8, 1, 1)))
     weights = inheritance.weights_for(
-        order.start, trainer.abstract.parameters, trainer.heads, list(plan.tasks)
+        request.start, trainer.abstract.parameters, trainer.heads, list(plan.tasks)
     )
     weights = {
         n: weights.get(n, np.zeros(s.shape, "f4")) for n, s in trainer.blueprint.shapes.items()

@@ -24,6 +24,8 @@ from ernie_jax.train.pretraining import goal_of
 from ernie_jax.train.trainer import blueprint_of
 
 ENCODER = EncoderConfig(layers=2, width=256, heads=4, pieces=300)
+MODERN = replace(ENCODER, block="modern", window=8, attention_bias=True, feed_forward_ratio=1.5)
+BLOCKS = pytest.mark.parametrize("encoder", [ENCODER, MODERN], ids=["ernie", "modern"])
 HEADS = (Head("pieces", "vocabulary", 300), Head("tags", "token", 2), Head("kind", "sentence", 3))
 
 
@@ -86,11 +88,13 @@ def make_batch(rows, length):
     return Batch(*fields, segments, np.ones_like(ids), ids, targets)
 
 
-def loss_and_gradient(batch, kernel=KERNELS[-1], dtype="float32", key=None, heads=HEADS, shape=1):
+def loss_and_gradient(
+    batch, kernel=KERNELS[-1], dtype="float32", key=None, heads=HEADS, shape=1, encoder=ENCODER
+):
     """With dropout if there is a key. The defaults are the plain path."""
     shape = np.broadcast_to(shape, 3).tolist()
     grid = mesh.make_mesh(shape, jax.devices()[: np.prod(shape)])
-    blueprint, backend = blueprint_of(ENCODER, heads), mesh.make_backend(kernel, dtype, False, grid)
+    blueprint, backend = blueprint_of(encoder, heads), mesh.make_backend(kernel, dtype, False, grid)
     run = jax.jit(partial(step.gradients, goal_of(blueprint, heads, backend), mesh=grid))
     gradient, metrics, _ = run(initialize(blueprint.shapes, 0, 0.05), step.Inputs(batch, 0, key))
     return metrics["loss"], gradient
@@ -127,13 +131,16 @@ def test_an_irresistible_key_does_not_leak_to_its_neighbours(kernel, dtype, tole
     assert np.float32(out[0, :, 0, 0]).tolist() == [0] * 50 + [1] * 20 + [0] * 58
 
 
+@BLOCKS
 @kernels(128)
-def test_packing_changes_neither_loss_nor_gradient(kernel, dtype, tolerance):
+def test_packing_changes_neither_loss_nor_gradient(kernel, dtype, tolerance, encoder):
+    heads = (*HEADS[:2], replace(HEADS[2], parts=2 * encoder.is_modern))
+    compute = partial(loss_and_gradient, heads=heads, encoder=encoder)
     examples = list(enumerate([40, 9, 70, 128, 30]))
     packed = make_batch([examples[:3], [], examples[3:4], examples[4:]], 128)
-    ours = loss_and_gradient(packed, kernel, dtype)
+    ours = compute(packed, kernel, dtype)
     with jax.default_matmul_precision("highest"):
-        alone = loss_and_gradient(make_batch([[example] for example in examples], 128))
+        alone = compute(make_batch([[example] for example in examples], 128))
     assert error(ours[0], alone[0]) < tolerance and error(ours[1], alone[1]) < 2 * tolerance
 
 
@@ -173,17 +180,22 @@ def test_the_hopper_kernel_passes_its_own_trial():
     assert all("hopper" in [kernel.name for kernel in serving(n)] for n in (64, 192, 512))
 
 
-def test_skipping_unread_positions_in_the_last_layer_changes_nothing():
+@BLOCKS
+def test_skipping_unread_positions_in_the_last_layer_changes_nothing(encoder):
     batch, key = make_batch([[(0, 20), (1, 9)], [(2, 32)]], 32), np.uint32(7)
     batch.targets["tags"].labels[:] = -1
     batch.targets["pieces"] = Targets(*(x[:, 3:27] for x in batch.targets["pieces"][:2]))
-    loss, gradient = loss_and_gradient(batch, key=key, heads=HEADS[::2])
-    expected = loss_and_gradient(batch, key=key)
+    # The modern block's pooler reads every position.
+    heads = HEADS[:1] if encoder.is_modern else HEADS[::2]
+    loss, gradient = loss_and_gradient(batch, key=key, heads=heads, encoder=encoder)
+    expected = loss_and_gradient(batch, key=key, heads=(*heads, HEADS[1]), encoder=encoder)
     assert error((loss, gradient), (expected[0], {n: expected[1][n] for n in gradient})) < 1e-5
 
 
-def test_a_batch_with_no_targets_has_a_zero_loss_and_gradient():
-    loss, gradient = loss_and_gradient(make_batch([[]], 16))
+@BLOCKS
+def test_a_batch_with_no_targets_has_a_zero_loss_and_gradient(encoder):
+    heads = (*HEADS[:2], replace(HEADS[2], parts=2 * encoder.is_modern))
+    loss, gradient = loss_and_gradient(make_batch([[]], 16), heads=heads, encoder=encoder)
     assert loss == 0 and not any(g.any() for g in gradient.values())
 
 

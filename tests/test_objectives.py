@@ -198,6 +198,42 @@ def test_distance(corpus, source):
     assert np.ptp([np.mean(v) for v in lengths.values()]) < 1
 
 
+@pytest.mark.parametrize("keep", [True, False])
+def test_trimming_keeps_the_junction_between_parts(tmp_path, keep):
+    rng, words = random.Random(0), texts.WORDS[:40]
+    sentences = [
+        [f"Start {' '.join(rng.choices(words, k=rng.randint(30, 50)))} end{n}." for n in range(4)]
+        for _ in range(60)
+    ]
+    text = texts.write_json_lines(tmp_path / "a.jsonl", map(" ".join, sentences))
+    made, every = ernie_jax.prepare(text, tmp_path / "out"), sum(sentences, [])
+    bindings = {"SEQ_LEN": 40, "SentenceDistance.keep_junctions": keep}
+    for example in show(made, "sentence_distance+token_document", 100, **bindings):
+        assert 32 < len(example["tokens"]) <= 40
+        for part in "".join(example["tokens"][1:]).split("[SEP]")[:-1]:
+            shown = part.replace("▁", " ").split()
+            assert shown[0] == "start" and shown[-1].endswith(".") == keep
+            # Whole words, from the two ends of one sentence.
+            assert any(
+                whole[:cut] + whole[len(whole) - len(shown) + cut :] == shown
+                for whole in (sentence.lower().split() for sentence in every)
+                for cut in range(1, len(shown) + 1)
+            )
+
+
+def test_token_document_counts_a_trimmed_middle_as_outside(tmp_path):
+    middle = " ".join(texts.WORDS[:40])
+    sentences = "Alpha twin {0} alpha {0} twin end.", "Beta pair {0} beta {0} pair fin."
+    text = [" ".join([*sentences, "More here.", f"Last {n}."]).format(middle) for n in range(40)]
+    made = ernie_jax.prepare(texts.write_json_lines(tmp_path / "a.jsonl", text), tmp_path / "out")
+    seen = set()
+    for example in show(made, "sentence_distance+token_document", 200, SEQ_LEN=48):
+        labels = dict(zip(example["tokens"], example["labels"]["token_document"], strict=True))
+        if example["labels"]["sentence_distance"] == 0 and "▁alpha" in labels:
+            seen |= {(word, labels[f"▁{word}"]) for word in ("alpha", "twin", "beta", "pair")}
+    assert seen == {("alpha", 1), ("twin", 0), ("beta", 1), ("pair", 0)}
+
+
 def test_a_sentences_place_says_nothing_of_the_distance(tmp_path):
     text = [" ".join(f"Place {place} of text {n}." for place in "abcde") for n in range(300)]
     made = ernie_jax.prepare(texts.write_json_lines(tmp_path / "a.jsonl", text), tmp_path / "out")
@@ -289,7 +325,10 @@ def test_a_click_log(corpus, documents, text_file, tmp_path):
 @pytest.mark.parametrize(
     ("text", "refused"),
     [
-        (["One is here. Two is here. Three is here. Four."], {"sentence_distance"}),
+        (
+            ["One is here. Two is here. Three is here. Four."],
+            {"sentence_distance", "capitalization"},
+        ),
         (
             [f"Only sentence {n} here." for n in range(30)],
             {"sentence_distance", "sentence_reordering", "token_document"},
@@ -304,7 +343,8 @@ def test_a_click_log(corpus, documents, text_file, tmp_path):
         ),
         (
             ["Yes no", "no Yes", "No"],
-            {"knowledge_masking", "token_document", "sentence_distance", "sentence_reordering"},
+            {"knowledge_masking", "token_document", "sentence_distance", "sentence_reordering"}
+            | {"capitalization"},
         ),
     ],
 )

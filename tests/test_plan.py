@@ -83,9 +83,11 @@ def test_traffic_is_that_of_rings():
     assert traffic([Collective("all-gather", 800, [0, 4])], 4) == (0, 400)
 
 
-def test_memory_is_near_the_compilers_figure(corpus):
-    bindings = {"BATCH_SIZE": 64, "SEQ_LEN": 256, "Layout.microbatches": 1}
-    memory = ernie_jax.plan(corpus, "local", gin_bindings=bindings)["memory_bytes"]
+@pytest.mark.parametrize(("model", "length"), [("base", 256), ("modern_small", 1024)])
+def test_memory_is_near_the_compilers_figure(corpus, model, length):
+    bindings = {"BATCH_SIZE": 64, "SEQ_LEN": length, "Layout.microbatches": 1}
+    files = [f"models/{model}.gin"]
+    memory = ernie_jax.plan(corpus, "local", gin_files=files, gin_bindings=bindings)["memory_bytes"]
     assert memory["total"] == pytest.approx(memory["compiler"], rel=0.2)
 
 
@@ -102,7 +104,8 @@ def test_a_pod_is_planned_from_the_shell(corpus):
 
 def test_a_plan_that_does_not_fit_says_what_would(corpus, capsys):
     bindings = {"EncoderConfig.layers": 1, "BATCH_SIZE": 4096, "TRAIN_STEPS": 3}
-    figures = ernie_jax.plan(corpus, "a100-1", gin_bindings=bindings)
+    files = ["models/base.gin", "runs/paper.gin"]
+    figures = ernie_jax.plan(corpus, "a100-1", gin_files=files, gin_bindings=bindings)
     assert figures["fits"] is False and "microbatches=2," in capsys.readouterr().out
     with pytest.raises(UserError, match="such as 128"):
         ernie_jax.plan(corpus, "h100-64", gin_bindings={"BATCH_SIZE": 100})

@@ -11,27 +11,33 @@ import ernie_jax
 from tests import texts
 
 
-@pytest.mark.parametrize(("width", "heads"), [(128, 2), (256, 4)])
+@pytest.mark.parametrize(("name", "offsets"), [("small", (1, -1)), ("modern_tiny", (1, -1, 2, -2))])
 def test_a_primed_model_reads_its_neighbours_and_knows_frequencies(
-    corpus, documents, tmp_path, width, heads
+    corpus, documents, tmp_path, name, offsets
 ):
-    bindings = {"EncoderConfig.width": width, "EncoderConfig.heads": heads}
-    bindings |= {"TRAIN_STEPS": 1, "LEARNING_RATE": 0.0, "Run.eval_batches": 0}
+    bindings = {key: value for key, value in texts.BRIEF.items() if "Encoder" not in key}
+    bindings |= {
+        "EncoderConfig.layers": 1,
+        "TRAIN_STEPS": 1,
+        "LEARNING_RATE": 0.0,
+        "Run.eval_batches": 0,
+    }
     bindings |= {"Schedule.tasks": ["knowledge_masking"]}
-    files = [f"models/{'tiny' if width == 128 else 'small'}_primed.gin"]
-    ernie_jax.pretrain(
-        corpus, tmp_path / "run", gin_files=files, gin_bindings=texts.BRIEF | bindings
-    )
+    files = [f"models/{name}.gin"]
+    ernie_jax.pretrain(corpus, tmp_path / "run", gin_files=files, gin_bindings=bindings)
     folder = ernie_jax.export(tmp_path / "run", tmp_path / "model")
     model = transformers.AutoModelForMaskedLM.from_pretrained(folder, attn_implementation="eager")
     ids = np.random.default_rng(0).integers(5, model.config.vocab_size, (4, 64))
     with torch.no_grad():
         (weights,) = model(torch.tensor(ids), output_attentions=True).attentions
-    for head, offset in enumerate((1, -1)):
-        assert weights[:, head].diagonal(offset, 1, 2).mean() > 0.5
-    assert heads == 2 or weights[:, 2].diagonal(1, 1, 2).mean() < 0.05
+    for head, offset in enumerate(offsets):
+        shares = {d: weights[:, head].diagonal(d, 1, 2).mean() for d in range(-8, 9)}
+        assert max(shares, key=shares.get) == offset
+        # A modern head's bias is a leaning, which leaves room for what its query finds.
+        assert shares[offset] > (0.5 if name == "small" else 0.15)
+    assert name != "small" or weights[:, 2].diagonal(1, 1, 2).mean() < 0.05
 
     counts = Counter(id for d in documents for id in corpus.vocabulary.encode(d.text))
     seen, times = zip(*counts.most_common(100), strict=True)
-    bias = model.cls.predictions.bias.detach().numpy()[list(seen)]
+    bias = model.get_output_embeddings().bias.detach().numpy()[list(seen)]
     assert np.corrcoef(bias, np.log(times))[0, 1] > 0.9

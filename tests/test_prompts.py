@@ -117,6 +117,16 @@ def test_dpt_learns_and_trains_its_names_apart_from_the_words(detecting, marked,
         ernie_jax.export(tmp_path / "t", tmp_path / "m")
 
 
+def test_the_modern_block_learns_to_detect_and_its_export_takes_dpt(corpus, marked, tmp_path):
+    bindings = texts.MODERN | {"Schedule.tasks": ["replaced_token"], "TRAIN_STEPS": 100}
+    bindings |= {"CHECKPOINT_EVERY": 100}
+    score = ernie_jax.pretrain(corpus, tmp_path / "run", gin_bindings=bindings)["eval"]
+    assert score["replaced_token"]["loss"] < 0.97 * score["replaced_token"]["chance_loss"]
+    model = ernie_jax.export(tmp_path / "run", tmp_path / "model")
+    how = {"method": "dpt", "names": NAMES, "epochs": 5, "gin_bindings": FAST}
+    assert ernie_jax.finetune(model, *marked[:2], tmp_path / "t", **how)["accuracy"] > 0.95
+
+
 @pytest.mark.parametrize("is_replaced", [True, False])
 def test_dpt_finds_every_answer(detecting, tmp_path, is_replaced):
     rng, rows = random.Random(0), []
@@ -168,6 +178,25 @@ def test_a_prompt_learns_on_weights_that_do_not_move(bert, prompted, marked, tmp
     prompt = torch.tensor(StoredPrompt.find(file).vectors)
     for row, prediction in zip(rows[:5], ours, strict=False):
         x = theirs.get_input_embeddings()(torch.tensor(tokenizer.encode(row["text"] + " [MASK]")))
+        logits = theirs(inputs_embeds=torch.cat([x[:1], prompt, x[1:]])[None]).logits[0, -2]
+        expected = torch.stack([logits[word].mean() for word in words]).softmax(0).tolist()
+        assert list(prediction["scores"].values()) == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_prompt_steers_the_modern_block_as_in_transformers(modern, marked, tmp_path):
+    settings = {"Prompt.length": 5, "LEARNING_RATE": 0.3, "TRAIN_STEPS": 3}
+    folder, out = ernie_jax.export(modern, tmp_path / "model"), tmp_path / "prompt"
+    ernie_jax.finetune(
+        folder, *marked[:2], out, method="prompt", names=NAMES, gin_bindings=settings
+    )
+    theirs = transformers.AutoModelForMaskedLM.from_pretrained(folder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    words = [tokenizer.encode(name, add_special_tokens=False) for name in NAMES.values()]
+    prompt, inputs = torch.tensor(StoredPrompt.find(out).vectors), [r["text"] for r in marked[2]]
+    for text, prediction in zip(
+        inputs, ernie_jax.predict(out, inputs, all_scores=True), strict=True
+    ):
+        x = theirs.get_input_embeddings()(torch.tensor(tokenizer.encode(text + " [MASK]")))
         logits = theirs(inputs_embeds=torch.cat([x[:1], prompt, x[1:]])[None]).logits[0, -2]
         expected = torch.stack([logits[word].mean() for word in words]).softmax(0).tolist()
         assert list(prediction["scores"].values()) == pytest.approx(expected, abs=1e-4)

@@ -55,8 +55,8 @@ def test_a_run_reports_and_learns(finished):
     scores = lines[-1]["eval"]
     assert len(scores) == 7
     assert scores["capitalization"]["accuracy"] > scores["capitalization"]["chance"]
-    assert scores["knowledge_masking"]["loss"] < lines[0]["loss"] - 1
-    for word in ("xla attention", "data 1", "passes", "chance"):
+    assert scores["knowledge_masking"]["loss"] < scores["knowledge_masking"]["chance_loss"] - 0.2
+    for word in ("xla attention", "data 1", "passes", "guessing", "interval"):
         assert word in result.stdout
     assert "tokens/s" in result.stderr and "ends" in result.stderr
     assert "TRAIN_STEPS = 300" in (run / "config.gin").read_text()
@@ -161,7 +161,7 @@ def test_a_mistake_ends_in_one_line(corpus, tmp_path, arguments, message):
 
 
 def test_show_prints_colour_and_leaves_markup_as_text(tmp_path):
-    source = texts.write_json_lines(tmp_path / "a.jsonl", ["See [bold]This[/bold] one. " * 9])
+    source = texts.write_json_lines(tmp_path / "a.jsonl", ["See [bold]This[/bold] one. " * 99])
     ernie_jax.prepare(source, tmp_path / "out")
     arguments = "show", tmp_path / "out", "--task", "capitalization"
     assert "\x1b[" in texts.run(*arguments, env={"FORCE_COLOR": "1", "TERM": "xterm"}).stdout

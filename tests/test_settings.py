@@ -3,6 +3,7 @@ import pytest
 from ernie_jax import UserError
 from ernie_jax.workflows import settings
 from ernie_jax.workflows.curriculum import Curriculum
+from tests.test_stream import planned
 
 SHIPPED = sorted(str(p.relative_to(settings.SHIPPED)) for p in settings.SHIPPED.glob("*/*.gin"))
 
@@ -13,14 +14,26 @@ def test_every_shipped_file_makes_a_run(corpus, name, tmp_path, monkeypatch):
     loaded = settings.load([name], {"Run.use_seqio": False})
     assert Curriculum(corpus, loaded.run).steps > 0
     (tmp_path / "saved.gin").write_text(loaded.operative)
-    assert settings.load(["saved.gin"], on_cpu=True).run == loaded.run
+    assert settings.load(["saved.gin"], (), ["runs/cpu.gin"]).run == loaded.run
 
 
-def test_sizes():
-    sizes = [
-        settings.load([f"models/{n}.gin"]).run.encoder for n in ("tiny", "small", "base", "large")
-    ]
-    assert [(s.layers, s.width) for s in sizes] == [(2, 128), (4, 256), (12, 768), (24, 1024)]
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [
+        ("tiny", ("ernie", 2, 128, 512)),
+        ("small", ("ernie", 4, 256, 1024)),
+        ("base", ("ernie", 12, 768, 3072)),
+        ("large", ("ernie", 24, 1024, 4096)),
+        ("modern_tiny", ("modern", 2, 128)),
+        ("modern_small", ("modern", 4, 256)),
+        ("modern_base", ("modern", 22, 768, 1152)),
+        ("modern_large", ("modern", 28, 1024, 2624)),
+    ],
+)
+def test_sizes(corpus, name, shape):
+    encoder = planned(corpus, {"Run.use_seqio": False}, [f"models/{name}.gin"]).run.encoder
+    found = encoder.block, encoder.layers, encoder.width, encoder.feed_forward
+    assert found[: len(shape)] == shape and encoder.positions >= 512
 
 
 def test_files_apply_in_order_then_bindings(tmp_path):

@@ -12,15 +12,16 @@ from jax.sharding import AbstractMesh, AxisType, Mesh
 
 from ernie_jax import UserError
 from ernie_jax.model.config import EncoderConfig
+from ernie_jax.tasks.word_aware.knowledge_masking import KnowledgeMasking
 from ernie_jax.train import mesh, optimizer, step
-from ernie_jax.train.config import Layout, Optimizer, Run
-from ernie_jax.train.evaluation import chance
+from ernie_jax.train.config import Layout, Optimizer, Run, Schedule
 from ernie_jax.train.hardware import Hardware
 from ernie_jax.train.pretraining import Pretrainer
-from tests.test_model import HEADS, error, make_batch
+from tests.test_model import error
 from tests.test_stream import curriculum, same
 
 ENCODER = EncoderConfig(layers=1, width=32, heads=4, init_scale=0.1)
+MODERN = replace(ENCODER, block="modern", layers=2, window=4, attention_bias=True)
 HOPPER = jax.__version__.startswith("0.11.")
 
 
@@ -51,7 +52,7 @@ def gradients(plan, trainer):
 
 
 @pytest.fixture(scope="module")
-def one_device(plan):
+def unsharded(plan):
     return gradients(plan, trainer_for(plan))
 
 
@@ -66,16 +67,49 @@ def one_device(plan):
         ((1, 1, 1), {"microbatches": 4}),
     ],
 )
-def test_every_layout_gives_the_one_device_loss_and_gradient(plan, one_device, shape, layout):
+def test_every_layout_gives_the_one_device_loss_and_gradient(plan, unsharded, shape, layout):
     """With dropout on."""
     trainer = trainer_for(plan, shape, **layout)
     gradient, metrics, _ = gradients(plan, trainer)
-    assert jax.tree.map(float, metrics) == pytest.approx(jax.tree.map(float, one_device[1]), 1e-5)
-    for name, expected in one_device[0].items():
+    assert jax.tree.map(float, metrics) == pytest.approx(jax.tree.map(float, unsharded[1]), 1e-5)
+    for name, expected in unsharded[0].items():
         np.testing.assert_allclose(gradient[name], expected, atol=2e-6, rtol=1e-4, err_msg=name)
     for leaf in jax.tree.leaves(trainer.fresh_state()):
         if leaf.shape == (32, 128):
             assert leaf.addressable_shards[0].data.size == leaf.size // (shape[1] * shape[2])
+
+
+@pytest.fixture(scope="module")
+def modern_plan(corpus):
+    """With a local layer that works in blocks, a sampled softmax and a generator."""
+    tasks = ["sentence_reordering+knowledge_masking", "replaced_token"]
+    settings = {"schedule": Schedule(tasks=tasks), "objectives": [KnowledgeMasking(candidates=64)]}
+    plan = curriculum(corpus, encoder=MODERN, batch_size=16, seq_len=200, **settings)
+    return plan, both_gradients(plan, trainer_for(plan))
+
+
+def both_gradients(plan, trainer):
+    settings = {"mesh": trainer.mesh, "microbatches": trainer.microbatches}
+    compute = jax.jit(partial(step.gradients, trainer.goal, **settings))
+    weights = trainer.fresh_state().parameters
+    return [compute(weights, inputs_for(trainer, plan, task))[0] for task in plan.tasks]
+
+
+@pytest.mark.parametrize(
+    ("shape", "layout"), [((8, 1, 1), {}), ((2, 2, 2), {"microbatches": 2, "remat": True})]
+)
+def test_every_layout_gives_the_modern_blocks_gradient(modern_plan, shape, layout):
+    plan, unsharded = modern_plan
+    trainer = trainer_for(plan, shape, **layout)
+    for ours, expected in zip(both_gradients(plan, trainer), unsharded, strict=True):
+        for name in expected:
+            scale = np.abs(expected[name]).max()
+            np.testing.assert_allclose(
+                ours[name], expected[name], 0, 1e-4 * scale + 1e-7, err_msg=name
+            )
+    for name, leaf in trainer.abstract.parameters.items():
+        if name.startswith("encoder.layers") and name.endswith("kernel"):
+            assert np.prod(leaf.sharding.shard_shape(leaf.shape)) * np.prod(shape[1:]) == leaf.size
 
 
 def test_one_step_serves_every_task_and_idle_heads_rest(plan):
@@ -157,12 +191,17 @@ def test_the_update_is_clipped_adamw(plan):
         (Hardware("tpu", "TPU v5", 256), "tpu", "tpu_custom_call"),
     ],
 )
-def test_the_step_lowers_for_accelerators(corpus, monkeypatch, hardware, platform, call):
+@pytest.mark.parametrize(("block", "length"), [("ernie", 512), ("modern", 2048)])
+def test_the_step_lowers_for_accelerators(
+    corpus, monkeypatch, hardware, platform, call, block, length
+):
     from jax._src.cudnn import fused_attention_stablehlo as cudnn
 
     # JAX asks the installed cuDNN for its version, and there is none here.
     monkeypatch.setattr(cudnn, "check_cudnn_version", lambda: 91200)
-    plan = curriculum(corpus, encoder=EncoderConfig(layers=1), batch_size=256, seq_len=512)
+    encoder = EncoderConfig(block, layers=1 + (block == "modern"))
+    plan = curriculum(corpus, encoder=encoder, batch_size=256, seq_len=length)
+    call = "__cudnn" if call == "mosaic_gpu" and length > 512 else call
     shape = hardware.devices // 4, 2, 2
     # JAX lowers cuDNN's attention only for devices that exist, of whatever kind.
     abstract = AbstractMesh(shape, mesh.AXES, (AxisType.Auto,) * 3)
@@ -195,11 +234,3 @@ def test_only_a_cpu_splits_its_batch_unasked():
     cpu, gpu = Hardware("cpu", "cpu", 1), Hardware("gpu", "NVIDIA H100", 1, 9.0)
     assert [cpu.microbatches(*b) for b in ((32, 128), (7, 128), (3, 2048), (1, 16))] == [8, 1, 3, 1]
     assert gpu.microbatches(128, 512) == 1
-
-
-def test_chance_knows_the_number_of_parts():
-    # Examples of up to five tokens have one part, and longer ones two.
-    batch = make_batch([[(0, 3), (0, 3), (0, 9), (0, 9)]], 32)
-    batch.targets["kind"].labels[0, :4] = 0, 0, 1, 2
-    expected = {"chance": 0.75, "chance_loss": -np.log(2 / 3 * 2 / 9) / 2, "targets": 4}
-    assert chance(HEADS[2], [batch]) == pytest.approx(expected)

@@ -12,12 +12,21 @@ from ernie_jax.data import packing, stream
 from ernie_jax.data.stream import Stream
 from ernie_jax.tasks.catalog import SEVEN, task_named
 from ernie_jax.train.config import Run
+from ernie_jax.train.hardware import Hardware
 from ernie_jax.workflows.curriculum import Curriculum
+from ernie_jax.workflows.order import Order
+from ernie_jax.workflows.request import Request
 
 
 def curriculum(corpus, **settings):
     settings = {"steps": 200, "batch_size": 8, "seq_len": 64, "use_seqio": False} | settings
     return Curriculum(Corpus(corpus.folder), Run(**settings))
+
+
+def planned(corpus, bindings, files=(), hardware=None):
+    """As `pretrain` would train it, with every default."""
+    request = Request.read(corpus, None, (), files, bindings)
+    return Order.new(request, hardware or Hardware.find()).curriculum
 
 
 def same(a, b):
