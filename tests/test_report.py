@@ -34,6 +34,10 @@ def write_run(folder, stages=SEQUENTIAL, scores=(), done=None, plan=None):
         for name, by_step in dict(scores).items():
             if step in by_step:
                 score = {"accuracy": by_step[step], "loss": 1 - by_step[step], "chance": 0.5}
+                score |= {
+                    "accuracy_low": by_step[step] - 0.01,
+                    "accuracy_high": by_step[step] + 0.02,
+                }
                 line.setdefault("eval", {})[name] = score | {"targets": 1000}
         lines.append(json.dumps(line) + "\n")
     if lines:
@@ -93,15 +97,15 @@ def test_forgetting_counts_from_the_best_since_the_objective_arrived(tmp_path):
     scores = {"a": {2: 0.6, 4: 0.9, 6: math.nan, 8: 0.7}, "b": {4: 0.99, 6: 0.55, 8: 0.8}}
     page = Page(write_run(tmp_path / "run", scores=scores))
     assert page.forgetting() == [
-        ["a", "20.0", "70.0%", "90.0%", "4", "50.0%", "1,000"],
-        ["b", "0.0", "80.0%", "80.0%", "8", "50.0%", "1,000"],
+        ["a", "20.0", "70.0%", "69.0% to 72.0%", "90.0%", "4", "50.0%", "1,000"],
+        ["b", "0.0", "80.0%", "79.0% to 82.0%", "80.0%", "8", "50.0%", "1,000"],
     ]
     assert page.forgetting("loss")[0] == ["a", "0.200", "0.300", "0.100", "4", "–", "1,000"]
 
 
-def test_a_fall_from_chance_is_not_drawn_as_forgetting(tmp_path):
-    page = Page(write_run(tmp_path / "run", scores={"a": {2: 0.5, 4: 0.4}, "b": {8: 0.51}}))
-    assert ["never beat chance" in row[1] for row in page.forgetting()] == [True, False]
+def test_a_fall_from_a_lucky_guess_is_not_drawn_as_forgetting(tmp_path):
+    page = Page(write_run(tmp_path / "run", scores={"a": {2: 0.505, 4: 0.4}, "b": {8: 0.52}}))
+    assert ["never beat guessing" in row[1] for row in page.forgetting()] == [True, False]
 
 
 def test_a_curve_lies_where_its_axes_say(tmp_path):

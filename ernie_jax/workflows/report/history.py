@@ -44,6 +44,8 @@ class Curve:
     points: list[Point] = field(default_factory=list)
     chance: float | None = None
     targets: int | None = None
+    # By step, where the run gives them: the low and the high end of a 95% interval.
+    intervals: dict[float, tuple[float, float]] = field(default_factory=dict)
 
     @property
     def best(self) -> Point:
@@ -60,8 +62,10 @@ class Curve:
 
     @property
     def beat_chance(self) -> bool:
-        """If it never did, there was nothing to forget."""
-        return self.chance is None or self.measure.sign * (self.best.value - self.chance) > 0
+        """By more than luck. If it never did, there was nothing to forget."""
+        chance, sign = self.chance, self.measure.sign
+        lows = (self.intervals.get(step, [value])[0] for step, value in self.points)
+        return chance is None or any(sign * (low - chance) > 0 for low in lows)
 
 
 class Span(NamedTuple):
@@ -174,6 +178,9 @@ def _add_scores(history: History, step: int, scores: Mapping[str, Any]) -> None:
                 curve = history.curves[objective].setdefault(measure, Curve(measure))
                 curve.points.append(Point(step, value))
                 curve.chance, curve.targets = score.get(measure.chance), score.get("targets")
+                if f"{measure.name}_low" in score:
+                    low, high = (float(score[f"{measure.name}_{end}"]) for end in ("low", "high"))
+                    curve.intervals[step] = low, high
 
 
 def _add_rest(history: History, plan: Stages) -> None:

@@ -131,7 +131,7 @@ def _curves(runs: Sequence[Run], objectives: Sequence[str], measure: Measure) ->
     settings = [run.history.folder.manifest for run in runs]
     if len({(str(s["corpus"]), s["seq_len"], s["batch_size"]) for s in settings}) > 1:
         note += " These runs differ in corpus or batch, so they are scored on different examples."
-    keys = {"chance": "chance", "boundary": "new stage", "best": "best"}
+    keys = {"chance": "guessing", "boundary": "new stage", "best": "best"}
     legend = tag(
         "p.legend",
         (run.label() for run in runs),
@@ -171,12 +171,14 @@ def _forgetting(runs: Sequence[Run], objectives: Sequence[str], measure: Measure
     def row(objective: str, run: Run, curve: Curve) -> list[Content]:
         lost = f"{100 * curve.lost:.1f}" if measure == ACCURACY else score(curve.lost)
         length = f"{charts.tint(run.colour)};width:{curve.lost / most:.1%}"
-        bar = tag("i", style=length) if curve.beat_chance else tag("small", "never beat chance")
+        bar = tag("i", style=length) if curve.beat_chance else tag("small", "never beat guessing")
+        ends = curve.intervals.get(curve.latest.step)
         return [
             objective,
             *([run.label()] if len(runs) > 1 else []),
             tag("span.lost", tag("b", lost), tag("span", bar)),
             score(curve.latest.value),
+            *([" to ".join(map(score, ends)) if ends else "–"] if measure == ACCURACY else []),
             score(curve.best.value),
             f"{curve.best.step:,}",
             score(curve.chance),
@@ -185,7 +187,8 @@ def _forgetting(runs: Sequence[Run], objectives: Sequence[str], measure: Measure
 
     names = ["Objective", "Run"] if len(runs) > 1 else ["Objective"]
     lost = "Points lost" if measure == ACCURACY else "Rise in loss"
-    header = [*names, lost, "Latest", "Best", "Best at step", "Chance", "Targets"]
+    latest = ["Latest", "95% interval"] if measure == ACCURACY else ["Latest"]
+    header = [*names, lost, *latest, "Best", "Best at step", "Guessing", "Targets"]
     rows = (row(name, *pair) for name, pairs in scored.items() for pair in pairs)
     note = f"How far the latest {measure.name} is from the best. With few targets, some is noise."
     return _section("Forgetting", note, _table(header, rows, left=len(names) + 1))
