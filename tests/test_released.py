@@ -9,6 +9,7 @@ import pytest
 
 import ernie_jax
 from ernie_jax import UserError
+from ernie_jax.workflows.start import Start
 from tests.test_run import metrics
 
 RELEASED = Path(__file__).parent / "released"
@@ -43,6 +44,12 @@ def test_an_export_embeds_and_scores_as_it_did(released):
     scores = ernie_jax.evaluate(released / "export", released / "corpus", gin_bindings=bindings)
     losses = {name: score["loss"] for name, score in scores.items()}
     assert losses == pytest.approx(EXPECTED["scores"], 1e-5)
+
+
+def test_an_export_and_its_run_agree_on_how_examples_were_made(released):
+    run, export = (Start.open(released / name).model.objectives for name in ("run", "export"))
+    assert run.pop("knowledge_masking").items() >= export.pop("knowledge_masking").items()
+    assert run == export and not run["sentence_distance"]["keep_junctions"]
 
 
 @pytest.mark.parametrize("name", ["tuned", "prompt"])

@@ -23,6 +23,7 @@ from ernie_jax.model.config import EncoderConfig
 from ernie_jax.model_files import ModelFiles
 
 MASKING, DETECTING = "knowledge_masking", "replaced_token"
+_TRIMMED = "sentence_reordering", "sentence_distance", "discourse_relation"
 _FLOATS = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": ml_dtypes.bfloat16}
 
 
@@ -65,7 +66,15 @@ def load(model: ModelFiles) -> Trained:
         heads.append(Head(detecting, "replaced", encoder.pieces))
     # An export that has been copied without its other heads has only its default task.
     tasks = ours.tasks[: len(weights["encoder.tasks"])] or [""]
-    return Trained(encoder, heads, weights, vocabulary, tasks, 0, format, ours.objectives)
+    return Trained(encoder, heads, weights, vocabulary, tasks, 0, format, _objectives(ours))
+
+
+def _objectives(own: Own) -> dict[str, dict[str, Any]]:
+    """With what version 1 had no setting for."""
+    old = {"keep_junctions": False} if own.version == 1 else {}
+    return {
+        name: (old if name in _TRIMMED else {}) | values for name, values in own.objectives.items()
+    }
 
 
 def _fault(ours: Weights, theirs: Weights, encoder: EncoderConfig, skipped: int) -> str | None:
