@@ -79,8 +79,7 @@ def detecting(corpus, tmp_path_factory):
     """A brief run of replaced-token detection."""
     run, bindings = tmp_path_factory.mktemp("detecting"), dict(texts.BRIEF)
     bindings |= {"Schedule.tasks": ["replaced_token"], "TRAIN_STEPS": 100, "LEARNING_RATE": 0.003}
-    # Priming would tie both of its two heads to the neighbours.
-    bindings |= {"EncoderConfig.primed": False, "EncoderConfig.init_scale": 0.2}
-    bindings |= {"CHECKPOINT_EVERY": 100}
-    ernie_jax.pretrain(corpus, run, gin_bindings=bindings, quiet=True)
+    bindings |= {"EncoderConfig.init_scale": 0.2, "CHECKPOINT_EVERY": 100}
+    # Not primed, which would tie both of its two heads to the neighbours.
+    ernie_jax.pretrain(corpus, run, gin_files=["runs/paper.gin"], gin_bindings=bindings, quiet=True)
     return run

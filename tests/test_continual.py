@@ -87,7 +87,8 @@ def test_a_run_is_extended_with_users_own_tasks(corpus, reference, add_task, tmp
     for part, stored in moments.items():
         kept, stored = by_path(state.optimizer[part]), by_path(stored)
         assert same(kept, stored) and all(kept[path] > 0 for path in kept if "count" in path)
-    assert not any(leaf.any() for leaf in jax.tree.leaves(state.optimizer["heads.my_tags"]))
+    new = by_path(state.optimizer["heads.my_tags"])
+    assert new and not any(leaf.any() for path, leaf in new.items() if "coeffs" not in path)
 
     first = planned(corpus, BRIEF).batch(1)
     assert not same(

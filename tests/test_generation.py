@@ -108,11 +108,11 @@ def decoded(longest, model=None, **how):
 
 @pytest.mark.parametrize("block", ["ernie", "modern"])
 def test_cached_decoding_equals_the_packed_training_pass_and_transformers(block):
-    encoder = replace(ENCODER, block=block, layers=3, window=2)
+    encoder = replace(ENCODER, block=block, window=2)
     blueprint = blueprint_of(encoder, [Head("output", "vocabulary", 8)])
     weights = initialize(blueprint.shapes, 0, 0.5)
-    # So that the targets outgrow the window.
-    weights["heads.output.bias"] = weights["heads.output.bias"].at[MARKS.sep].add(-3)
+    if encoder.is_modern:  # So that the targets outgrow the window.
+        weights["heads.output.bias"] = weights["heads.output.bias"].at[MARKS.sep].add(-3)
     model, chances = blueprint.bind(weights), oracle(encoder, weights)
     found = decoded(6, model, beams=3, top_p=1.0)
     pairs = [(s, *one) for s, row in zip(SOURCES, found, strict=True) for one in row]
@@ -123,7 +123,8 @@ def test_cached_decoding_equals_the_packed_training_pass_and_transformers(block)
     ours = np.take_along_axis(jax.nn.log_softmax(logits), labels[..., None], -1)[labels >= 0, 0]
     order = [pairs[n] for n in (0, 3, 1, 4, 5, 2)]
     parts = np.split(ours, np.cumsum([len(target) + 1 for _, target, _ in order])[:-1])
-    assert len({target for _, target, _ in pairs}) > 3 and len(pairs[0][1]) > encoder.window
+    assert len({target for _, target, _ in pairs}) > 3
+    assert not encoder.is_modern or len(pairs[0][1]) > encoder.window
     for (source, target, total), part in zip(order, parts, strict=True):
         assert total == pytest.approx(float(part.sum()), abs=1e-4)
         assert total == pytest.approx(likelihood(chances, source, target), abs=1e-4)

@@ -123,7 +123,8 @@ def test_the_modern_block_learns_to_detect_and_its_export_takes_dpt(corpus, mark
     score = ernie_jax.pretrain(corpus, tmp_path / "run", gin_bindings=bindings)["eval"]
     assert score["replaced_token"]["loss"] < 0.97 * score["replaced_token"]["chance_loss"]
     model = ernie_jax.export(tmp_path / "run", tmp_path / "model")
-    how = {"method": "dpt", "names": NAMES, "epochs": 5, "gin_bindings": FAST}
+    how = {"method": "dpt", "names": NAMES, "epochs": 8}
+    how["gin_bindings"] = FAST | {"LEARNING_RATE": 0.003}
     assert ernie_jax.finetune(model, *marked[:2], tmp_path / "t", **how)["accuracy"] > 0.95
 
 
