@@ -59,7 +59,7 @@ class Training:
             held_out = held_out_sets(curriculum, trainer.microbatches, MORE_AT_THE_END)
             self._evaluate = Evaluator(trainer.score, held_out)
             if not done and trained_heads:
-                scores = self._evaluate(state.parameters)
+                scores = self._evaluate(state.parameters, is_last=True)
                 self._before = {name: scores[name] for name in scores if name in trained_heads}
                 display.scores("before training", self._before)
             stack.enter_context(closing(self._profiler)).after(done)
