@@ -78,8 +78,6 @@ def modern(corpus, tmp_path_factory):
 def detecting(corpus, tmp_path_factory):
     """A brief run of replaced-token detection."""
     run, bindings = tmp_path_factory.mktemp("detecting"), dict(texts.BRIEF)
-    bindings |= {"Schedule.tasks": ["replaced_token"], "TRAIN_STEPS": 100, "LEARNING_RATE": 0.003}
-    bindings |= {"EncoderConfig.init_scale": 0.2, "CHECKPOINT_EVERY": 100}
-    # Not primed, which would tie both of its two heads to the neighbours.
-    ernie_jax.pretrain(corpus, run, gin_files=["runs/paper.gin"], gin_bindings=bindings, quiet=True)
+    bindings |= texts.DETECTING | {"TRAIN_STEPS": 200, "LEARNING_RATE": 0.003}
+    ernie_jax.pretrain(corpus, run, gin_bindings=bindings, quiet=True)
     return run

@@ -92,6 +92,9 @@ BRIEF = {
 # Its second layer is local, with a window that even a sentence overruns.
 MODERN = BRIEF | {"EncoderConfig.block": "modern", "EncoderConfig.layers": 2}
 MODERN |= {"EncoderConfig.window": 4}
+# Priming ties two heads to the neighbours, and DPT needs one that looks further.
+DETECTING = {"Schedule.tasks": ["replaced_token"], "EncoderConfig.heads": 4}
+DETECTING |= {"CHECKPOINT_EVERY": 1000, "Run.eval_batches": 16}
 
 
 def write_json_lines(path, documents):

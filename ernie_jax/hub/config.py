@@ -77,6 +77,7 @@ def _encoder(config: Config, fields: dict[str, Any], name: str, where: str) -> E
     activation, known = fields["activation"], [*ACTIVATIONS, *_ACTIVATIONS]
     if activation not in known:
         raise UserError(f"{name} has the activation {activation}; we have {', '.join(known)}.")
+    fields = fields | {"activation": _ACTIVATIONS.get(activation, activation)}
     try:
         return EncoderConfig(
             layers=config.num_hidden_layers,
@@ -84,7 +85,7 @@ def _encoder(config: Config, fields: dict[str, Any], name: str, where: str) -> E
             heads=config.num_attention_heads,
             feed_forward_ratio=config.intermediate_size / config.hidden_size,
             init_scale=config.initializer_range,
-            **fields | {"activation": _ACTIVATIONS.get(activation, activation)},
+            **fields,
         )
     except UserError as error:
         raise UserError(f"{where} cannot be used: {error}") from None

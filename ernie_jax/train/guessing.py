@@ -63,7 +63,7 @@ def guess_replaced(changed: int, tokens: int) -> dict[str, float]:
 def _frequencies(labels: np.ndarray, classes: int) -> np.ndarray:
     """With Witten-Bell smoothing."""
     counts = np.bincount(labels, minlength=classes)
-    kinds = max(1, np.count_nonzero(counts))
+    kinds = max(1, int(np.count_nonzero(counts)))
     return (counts + kinds / classes) / (len(labels) + kinds)
 
 
