@@ -18,8 +18,7 @@ from ernie_jax.workflows.request import Request
 from tests.test_run import metrics
 from tests.texts import MODERN
 
-TIMED = {name: value for name, value in MODERN.items() if name != "TRAIN_STEPS"}
-TIMED |= {"Schedule.tasks": ["knowledge_masking"]}
+TIMED = MODERN | {"TRAIN_STEPS": None, "Schedule.tasks": ["knowledge_masking"]}
 
 
 @pytest.fixture

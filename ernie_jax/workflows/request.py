@@ -43,4 +43,11 @@ class Request:
         return cls(blend, start, added, gin_files, gin_bindings, given, minutes)
 
     def load(self, defaults: settings.Defaults) -> settings.Settings:
-        return settings.load(self.gin_files, self.gin_bindings, defaults)
+        loaded = settings.load(self.gin_files, self.gin_bindings, defaults)
+        values = (layer for layer in reversed(defaults) if not isinstance(layer, str))
+        steps = next((layer["TRAIN_STEPS"] for layer in values if "TRAIN_STEPS" in layer), None)
+        if steps and not loaded.run.has_budget:
+            # A user's TRAIN_STEPS = None leaves the choice to us, and must not undo it.
+            defaults = [*defaults, {"Run.steps": steps}]
+            return settings.load(self.gin_files, self.gin_bindings, defaults)
+        return loaded
