@@ -41,7 +41,9 @@ def overall(scores: Scores) -> list[float]:
     return [statistics.mean(by_column) for by_column in zip(*scores.values(), strict=True)]
 
 
-def tabulate(title: str, results: Mapping[str, Scores], with_mean: bool = True, digits: int = 1) -> None:
+def tabulate(
+    title: str, results: Mapping[str, Scores], with_mean: bool = True, digits: int = 1
+) -> None:
     """Each cell is a mean over seeds, with their standard deviation."""
 
     def row(cells: Iterable[str]) -> None:

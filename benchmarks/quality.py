@@ -127,7 +127,9 @@ def main() -> None:
     options = parser.parse_args()
     data, out = options.data, options.out
     if not (corpus := out / "corpus").exists():
-        text, held_out = (data / "wikipedia_en" / f"{n}.jsonl.xz" for n in ("train-0[0-3]", "heldout"))
+        text, held_out = (
+            data / "wikipedia_en" / f"{n}.jsonl.xz" for n in ("train-0[0-3]", "heldout")
+        )
         ernie_jax.prepare(text, corpus, validation=held_out, vocab_size=8192, quiet=True)
 
     for experiment in options.only or ["race", "minutes"]:

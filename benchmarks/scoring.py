@@ -76,7 +76,9 @@ class Judge:
             ids, mask = ids.to(DEVICE), mask.to(DEVICE)
             masked = ids.masked_fill(mask, self._tokenizer.mask_token_id)
             states = model.base_model(masked).last_hidden_state[mask]
-            logits = model.cls(states) if hasattr(model, "cls") else model.decoder(model.head(states))
+            logits = (
+                model.cls(states) if hasattr(model, "cls") else model.decoder(model.head(states))
+            )
             found.append(-functional.cross_entropy(logits, ids[mask], reduction="none"))
         return torch.cat(found).cpu().numpy()
 

@@ -18,7 +18,7 @@ from ernie_jax.model.dropout import Noise
 from ernie_jax.model.encoder import Encoder, Stack
 from ernie_jax.model.layers import Dense, Ids, Norm, weight
 from ernie_jax.model.norm import States
-from ernie_jax.model.sampling import draw_many
+from ernie_jax.model.sampling import Candidates
 
 
 class Transform(nnx.Module):
@@ -46,14 +46,13 @@ class VocabularyHead(Transform):
         """For the padded vocabulary, or only the pieces `among`."""
         return self._logits(self.transform(x), table, among)
 
-    def sampled_loss(self, x: States, table: Array, labels: Ids, count: int, key: Array) -> Array:
-        """Summed cross-entropy, with `count` pieces standing in for the whole vocabulary.
+    def sampled_loss(self, x: States, table: Array, labels: Ids, candidates: Candidates) -> Array:
+        """Summed cross-entropy, with the `candidates` standing in for the whole vocabulary.
 
         Each counts for as many as it is unlikely to be drawn, so the softmax's sum is unbiased.
         A narrow encoder would otherwise spend most of its time on this head.
         """
-        # The bias holds the pieces' frequencies. Their roots give the rare ones enough turns.
-        among, log_inclusion = draw_many(jax.lax.stop_gradient(self._bias()) / 2, count, key)
+        among, log_inclusion = candidates
         x = self.transform(x)
         others = self._logits(x, table, among).astype(jnp.float32) - log_inclusion
         others = jnp.where(among == labels[..., None], -1e9, others)

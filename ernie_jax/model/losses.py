@@ -18,7 +18,7 @@ from ernie_jax.model.heads import Model, example_means
 from ernie_jax.model.idle import if_active
 from ernie_jax.model.layers import gather
 from ernie_jax.model.norm import States
-from ernie_jax.model.sampling import draw
+from ernie_jax.model.sampling import draw, draw_candidates
 
 Scalars = dict[str, Array]
 Scores = tuple[Array, Array]  # The summed loss, and how many predictions were right.
@@ -40,9 +40,14 @@ def count_targets(heads: Sequence[Head], batch: Batch) -> Scalars:
 
 
 def head_scores(
-    model: Model, batch: Batch, totals: Scalars, backend: Backend, key: Array | None
+    model: Model,
+    batch: Batch,
+    totals: Scalars,
+    backend: Backend,
+    key: Array | None,
+    piece_counts: np.ndarray | None = None,
 ) -> dict[str, Scores]:
-    """With a `key`, as in training: with dropout, and any sampled softmax.
+    """With a `key`, as in training: with dropout, and any softmax sampled by the `piece_counts`.
 
     A `replaced` head adds NAME.generator: that one's loss, and how many pieces it changed.
     """
@@ -63,7 +68,9 @@ def head_scores(
             else:
                 inputs = weights, states[head.name], model.encoder.tokens[...]
             if head.candidates and key is not None:
-                score, constants = partial(_score_sampled, graph, head.candidates), (key,)
+                counts = np.ones(head.classes) if piece_counts is None else piece_counts
+                score = partial(_score_sampled, graph)
+                constants = draw_candidates(counts, head.candidates, key)
             active = totals[f"heads.{head.name}"] > 0
             scores[head.name] = if_active(score, active, inputs, (labels, constants))
         else:
@@ -100,10 +107,15 @@ def _states_by_head(
 
 
 def pretraining_loss(
-    model: Model, batch: Batch, totals: Scalars, key: Array | None, backend: Backend
+    model: Model,
+    batch: Batch,
+    totals: Scalars,
+    key: Array | None,
+    backend: Backend,
+    piece_counts: np.ndarray | None = None,
 ) -> tuple[Array, Scalars]:
     """The loss and its metrics. Both add up over microbatches."""
-    scores = head_scores(model, batch, totals, backend, key)
+    scores = head_scores(model, batch, totals, backend, key, piece_counts)
     losses = {
         name: loss / jnp.maximum(1, totals[f"heads.{name}"]) for name, (loss, _) in scores.items()
     }
@@ -146,10 +158,10 @@ def _score(graph: Any, inputs: tuple[Any, ...], constants: tuple[Array, Any]) ->
     return score_classes(nnx.merge(graph, weights)(*arrays, *ids), labels)
 
 
-def _score_sampled(graph: Any, count: int, inputs: tuple[Any, ...], constants: Any) -> Scores:
+def _score_sampled(graph: Any, inputs: tuple[Any, ...], constants: Any) -> Scores:
     """Training does not count right answers."""
-    (weights, states, table), (labels, (key,)) = inputs, constants
-    return nnx.merge(graph, weights).sampled_loss(states, table, labels, count, key), jnp.zeros(())
+    (weights, states, table), (labels, candidates) = inputs, constants
+    return nnx.merge(graph, weights).sampled_loss(states, table, labels, candidates), jnp.zeros(())
 
 
 def _fill_in(

@@ -1,7 +1,9 @@
 """Drawing pieces from a whole vocabulary, with a single random number."""
 
-import jax
+from typing import NamedTuple
+
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 _BLOCK = 128  # The vocabulary is padded to a multiple of this.
@@ -17,20 +19,26 @@ def draw(weights: Float[Array, "... pieces"], uniform: Float[Array, "..."]) -> I
     return block * _BLOCK + _locate(within, left)[0]
 
 
-def draw_many(logits: Float[Array, " pieces"], count: int, key: Array) -> tuple[Array, Array]:
-    """Evenly spaced draws from a random start, and the log of each one's chance of being among them.
+class Candidates(NamedTuple):
+    """The pieces that stand in for the vocabulary in a sampled softmax."""
 
-    That is infinite for a repeat, so that dividing by the chance leaves the repeat out.
-    """
-    # In integers, so that every device and every compiler draws the same.
-    sizes = jnp.ceil(jax.nn.softmax(logits) * count * _UNIT).astype(jnp.int32)
-    ends = sizes.cumsum()
-    spacing = -(-ends[-1] // count)
-    points = (key % spacing.astype(jnp.uint32)).astype(jnp.int32) + spacing * jnp.arange(count)
-    drawn = jnp.searchsorted(ends, points, "right")
+    pieces: Int[Array, " count"]
+    # The log of each one's chance of being among them. It is infinite for a repeat, so that
+    # dividing by the chance leaves the repeat out.
+    log_inclusion: Float[Array, " count"]
+
+
+def draw_candidates(piece_counts: np.ndarray, count: int, key: Array) -> Candidates:
+    """Evenly spaced draws from a random start. They are in integers, so every device agrees."""
+    weights = np.sqrt(piece_counts + 1)  # The root gives the rare pieces enough turns.
+    sizes = np.ceil(weights / weights.sum() * count * _UNIT).astype(np.int32)
+    spacing = -(-int(sizes.sum()) // count)
+    points = (key % spacing).astype(jnp.int32) + spacing * jnp.arange(count)
+    drawn = jnp.searchsorted(sizes.cumsum(dtype=np.int32), points, "right")
     is_new = (jnp.diff(drawn, prepend=-1) > 0) & (drawn < len(sizes))
     drawn = jnp.minimum(drawn, len(sizes) - 1)
-    return drawn, jnp.where(is_new, jnp.log(jnp.minimum(1, sizes[drawn] / spacing)), jnp.inf)
+    log_inclusion = jnp.asarray(np.log(np.minimum(1, sizes / spacing)))[drawn]
+    return Candidates(drawn, jnp.where(is_new, log_inclusion, jnp.inf))
 
 
 def _locate(weights: Array, mass: Array) -> tuple[Array, Array]:

@@ -6,6 +6,7 @@ from operator import itemgetter
 from typing import Any
 
 import jax
+import numpy as np
 from jaxtyping import Array
 
 from ernie_jax.data.schema import Batch, Head
@@ -20,20 +21,32 @@ from ernie_jax.train.hardware import Hardware
 from ernie_jax.train.trainer import Trainer
 
 
-def goal_of(blueprint: Blueprint[Model], heads: Sequence[Head], backend: Backend) -> step.Goal:
+def goal_of(
+    blueprint: Blueprint[Model],
+    heads: Sequence[Head],
+    backend: Backend,
+    piece_counts: np.ndarray | None = None,
+) -> step.Goal:
     def loss(
         parameters: Parameters, frozen: None, batch: Batch, totals: step.Scalars, key: Array
     ) -> tuple[Array, step.Scalars]:
-        return losses.pretraining_loss(blueprint.bind(parameters), batch, totals, key, backend)
+        model = blueprint.bind(parameters)
+        return losses.pretraining_loss(model, batch, totals, key, backend, piece_counts)
 
     return step.Goal(partial(losses.count_targets, heads), loss)
 
 
 class Pretrainer(Trainer):
     def __init__(
-        self, run: Run, heads: Sequence[Head], hardware: Hardware, mesh: meshes.AnyMesh
+        self,
+        run: Run,
+        heads: Sequence[Head],
+        hardware: Hardware,
+        mesh: meshes.AnyMesh,
+        piece_counts: np.ndarray | None = None,
     ) -> None:
-        super().__init__(run, heads, hardware, mesh, goal_of)
+        """A sampled softmax draws by the corpus's `piece_counts`, or without them evenly."""
+        super().__init__(run, heads, hardware, mesh, partial(goal_of, piece_counts=piece_counts))
         self._score = jax.jit(self._head_scores, compiler_options=hardware.compiler_options)
 
     def score(self, parameters: Parameters, batch: Batch) -> Any:

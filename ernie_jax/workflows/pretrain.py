@@ -12,7 +12,7 @@ from typing import Any
 import jax
 
 from ernie_jax import files, folders
-from ernie_jax.corpus.blend import Corpora
+from ernie_jax.corpus.blend import Corpora, piece_counts
 from ernie_jax.errors import UserError
 from ernie_jax.train import hosts, mesh
 from ernie_jax.train.hardware import Hardware, keep_compiled_steps
@@ -104,9 +104,10 @@ def _still_needed(gin_files: settings.GinFiles) -> settings.GinFiles:
 
 def _trainers(order: Order, hardware: Hardware) -> list[Pretrainer]:
     """One for each length of row."""
-    curriculum = order.curriculum
+    curriculum, heads = order.curriculum, order.curriculum.heads
+    counts = piece_counts(curriculum.blend) if any(head.candidates for head in heads) else None
     return [
-        Pretrainer(run, curriculum.heads, hardware, mesh.make_mesh(mesh.mesh_shape(run, hardware)))
+        Pretrainer(run, heads, hardware, mesh.make_mesh(mesh.mesh_shape(run, hardware)), counts)
         for run in filter(None, (curriculum.run, curriculum.long))
     ]
 
