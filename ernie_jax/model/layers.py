@@ -30,7 +30,7 @@ def gather(x: Array, positions: Ids) -> Array:
 
 @jax.custom_vjp
 def _widen(x: Array, kernel: Array) -> Array:
-    """Its gradient transposes `x`. Autodiff's transposes the wider result, which a CPU is slow at."""
+    """Its gradient transposes `x`. Autodiff's transposes the wider result, slowly on a CPU."""
     return x @ kernel
 
 
