@@ -17,6 +17,7 @@ from ernie_jax.corpus.store import Corpus
 from ernie_jax.data.schema import UNSCORED
 from ernie_jax.data.stream import Example, Stream
 from ernie_jax.hub.export import transformers_config
+from ernie_jax.hub.modernbert import SPECIAL_ROLES
 from ernie_jax.train.config import Run
 from ernie_jax.workflows.curriculum import Curriculum
 
@@ -41,8 +42,9 @@ def modernbert(corpus: str, run: Run, steps: int) -> Result:
     """With its option to run the head on masked positions only, and SDPA attention."""
     plan = Curriculum(Corpus(corpus), run)
     config = transformers_config(plan.run.encoder, "modernbert") | {"sparse_prediction": True}
-    config["pad_token_id"] = plan.corpus.vocabulary.special["pad"]
-    model = transformers.ModernBertForMaskedLM(transformers.ModernBertConfig(**config))
+    special = plan.corpus.vocabulary.special
+    config |= {f"{name}_token_id": special[role] for name, role in SPECIAL_ROLES.items()}
+    model = transformers.ModernBertForMaskedLM(transformers.ModernBertConfig.from_dict(config))
 
     def loss(batch: Tensors) -> Any:
         return model(input_ids=batch["tokens"], labels=batch["labels"]).loss

@@ -4,6 +4,7 @@ python -m benchmarks.quality DATA --out FOLDER [--only race minutes] [--seeds N]
 """
 
 import argparse
+import os
 import tempfile
 import time
 from collections.abc import Callable
@@ -48,20 +49,21 @@ def published(corpus: Path, out: Path, seed: int, steps: int) -> Result:
     text = torch.tensor(sample_text(blend_of(corpus), 2**62)).long()
     rows = text[: len(text) - len(text) % (_LENGTH - 2)].view(-1, _LENGTH - 2)
     rows = torch.hstack([torch.full((len(rows), 1), first), rows, torch.full((len(rows), 1), last)])
+    rotary = {"rope_type": "default", "rope_theta": 10_000.0}
     config = transformers.ModernBertConfig(
         vocab_size=len(tokenizer),
         hidden_size=128,
         intermediate_size=320,
         num_hidden_layers=2,
         num_attention_heads=4,
-        global_rope_theta=10_000,
+        rope_parameters={"full_attention": dict(rotary), "sliding_attention": dict(rotary)},
         sparse_prediction=True,
         pad_token_id=tokenizer.pad_token_id,
         **dict.fromkeys(("cls_token_id", "bos_token_id"), first),
         **dict.fromkeys(("sep_token_id", "eos_token_id"), last),
     )
     arguments = transformers.TrainingArguments(
-        out,
+        str(out),
         max_steps=steps,
         per_device_train_batch_size=_ROWS,
         learning_rate=3e-3,
@@ -99,8 +101,10 @@ def score(data: Path, model: Path, seed: int, downstream: bool) -> Result:
 
 def _timed(train: Callable[[], Result]) -> Result:
     """A whole job in a fresh process, with its imports and compilation."""
-    started = time.monotonic()
-    return dict(apart(train)) | {"seconds": time.monotonic() - started}
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = cache
+        started = time.monotonic()
+        return dict(apart(train)) | {"seconds": time.monotonic() - started}
 
 
 def _contestants(

@@ -66,7 +66,8 @@ def peer(name: str, corpus: str, config: Config, *arguments: Any) -> Result:
 def _config(size: str, schedule: str, rows: int, length: int, steps: int, **more: Any) -> Config:
     """Both sides have AdamW and the block's published masking rate and dropout."""
     files = [f"models/{size}.gin", f"schedules/{schedule}.gin", "runs/without_tensorflow.gin"]
-    bindings = {"BATCH_SIZE": rows, "SEQ_LEN": length, "TRAIN_STEPS": steps, "Run.eval_batches": 0}
+    bindings: dict[str, Any] = {"BATCH_SIZE": rows, "SEQ_LEN": length, "TRAIN_STEPS": steps}
+    bindings["Run.eval_batches"] = 0
     if size.startswith("modern"):
         bindings |= {"KnowledgeMasking.rate": 0.3, "EncoderConfig.dropout": 0.0}
     return [*files, "runs/paper.gin"], bindings | more

@@ -185,5 +185,5 @@ def test_the_demo_reaches_no_network(tmp_path):
         with pytest.raises(BlockingIOError):
             proxy.accept()
     assert result.returncode == 0, result.stderr
-    assert "chance" in result.stdout and "[MASK]" in result.stdout
+    assert "guessing" in result.stdout and "[MASK]" in result.stdout
     assert (tmp_path / "demo" / "model" / "model.safetensors").exists()

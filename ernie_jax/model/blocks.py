@@ -109,7 +109,7 @@ def rotary_speeds(config: EncoderConfig, layer: int) -> np.ndarray:
     """
     base = config.local_rotary_base if config.window_of(layer) else config.rotary_base
     exponents = np.arange(0, config.head_size, 2, dtype=np.float32) / config.head_size
-    return 1 / np.float32(np.float64(base) ** exponents)
+    return 1 / np.asarray(np.float64(base) ** exponents, np.float32)
 
 
 def rotate(x: Heads, positions: Ids, speeds: np.ndarray) -> Heads:

@@ -25,7 +25,7 @@ _TOLERANCES = {"float32": 1e-3, "bfloat16": 0.05}
 
 
 def _dense_attention(q: Any, k: Any, v: Any, segments: Any, window: int | None) -> Any:
-    places = np.arange(q.shape[1])
+    places = jax.numpy.arange(q.shape[1])
     mask = attention.same_example(segments) & attention.within(window, places, places)
     return jax.nn.dot_product_attention(q, k, v, mask=mask, implementation="xla")
 
@@ -56,7 +56,7 @@ def compare_kernels(hardware: Hardware) -> Iterator[dict[str, Any]]:
 
 def _packed_rows(length: int) -> Batch:
     """One example that fills a row; several, of odd lengths, with padding; and an empty row."""
-    sizes = [length], [3, 61, 65, length // 2 + 1, 70], []
+    sizes: list[list[int]] = [[length], [3, 61, 65, length // 2 + 1, 70], []]
     segments, positions = np.zeros((2, len(sizes), length), np.int32)
     for row, own in enumerate(sizes):
         segments[row, : sum(own)] = np.repeat(np.arange(1, len(own) + 1), own)

@@ -68,12 +68,29 @@ def _rule(config: Optimizer) -> optax.GradientTransformation:
 
     direction = optax.scale_by_adam(config.beta1, config.beta2, config.epsilon)
     if config.name == "muon":
-        # Scaled to the usual size of Adam's steps, so that both take the same rate.
-        size = optax.stateless_with_tree_map(lambda step, _: step * 0.2 * max(step.shape) ** 0.5)
-        axes = partial(jax.tree.map, lambda _: optax.contrib.MuonDimensionNumbers())
-        muon = optax.contrib.scale_by_muon(beta=config.momentum, weight_dimension_numbers=axes)
-        direction = optax.partition({"muon": optax.chain(muon, size), "adam": direction}, in_layers)
+        muon = optax.chain(_muon(config.momentum, ns_steps=0), optax.stateless(_orthogonalize))
+        direction = optax.partition({"muon": muon, "adam": direction}, in_layers)
     return optax.chain(direction, optax.add_decayed_weights(config.weight_decay, matrices))
+
+
+def _muon(momentum: float, **options: int) -> optax.GradientTransformation:
+    """On the last two axes."""
+    axes = partial(jax.tree.map, lambda _: optax.contrib.MuonDimensionNumbers(-2, -1))
+    return optax.contrib.scale_by_muon(beta=momentum, weight_dimension_numbers=axes, **options)
+
+
+def _orthogonalize(steps: optax.Updates, weights: optax.Params | None) -> optax.Updates:
+    """Matrices of one shape go together. One by one, they would be thousands of small kernels."""
+    leaves, tree = jax.tree.flatten(steps)
+    rule = _muon(0)
+    for shape in sorted({leaf.shape for leaf in leaves}):
+        places = [place for place, leaf in enumerate(leaves) if leaf.shape == shape]
+        stack = jnp.stack([leaves[place] for place in places])
+        stack, _ = rule.update(stack, rule.init(stack))
+        for number, place in enumerate(places):
+            # Scaled to the usual size of Adam's steps, so that both take the same rate.
+            leaves[place] = stack[number] * 0.2 * max(shape) ** 0.5
+    return jax.tree.unflatten(tree, leaves)
 
 
 def _by_part(parameters: Parameters) -> dict[str, Parameters]:

@@ -39,7 +39,7 @@ def demo(
         files.write_text(staging / "text.jsonl", "\n".join(rows) + "\n")
     corpus = prepare(folder / "text.jsonl", folder / "corpus", gin_files=["runs/demo.gin"])
     terminal.say()
-    gin_files = ["models/tiny.gin", "runs/demo.gin", *gin_files]
+    gin_files = ["runs/demo.gin", *gin_files]
     pretrain(corpus, folder / "run", gin_files=gin_files, gin_bindings=gin_bindings)
     terminal.say()
     export(folder / "run", folder / "model")
