@@ -57,8 +57,9 @@ def dropout(passes: float) -> float:
     return 0.1 if passes > _PASSES_WITHOUT_DROPOUT else 0.0
 
 
-def momentum(batch_tokens: int) -> float:
-    return 0.8 if batch_tokens else 0.95
+def candidates(width: int) -> int:
+    """For a sampled softmax. Only a narrow encoder spends much of its time on the vocabulary."""
+    return 8 * width if width <= _WIDEST_SMALL else 0
 
 
 def muon_rate(encoder: EncoderConfig, batch_tokens: int, steps: int) -> float:

@@ -7,6 +7,7 @@ from typing import Any
 from ernie_jax.corpus.blend import tokens_per_pass
 from ernie_jax.model.config import EncoderConfig
 from ernie_jax.tasks.catalog import BUILT_IN
+from ernie_jax.tasks.word_aware.knowledge_masking import KnowledgeMasking, TokenMasking
 from ernie_jax.tasks.word_aware.replaced_token import ReplacedToken
 from ernie_jax.train import recipe
 from ernie_jax.train.config import Optimizer, Run
@@ -45,7 +46,8 @@ def for_size(
         return {name: value for name, value in shape.items() if name not in own}
 
     def encoder_of(shape: Mapping[str, Any]) -> EncoderConfig:
-        return replace(run.encoder, **{**shape, "heads": 1, "pieces": pieces})
+        encoder = replace(run.encoder, **{**shape, "heads": 1})
+        return replace(encoder, pieces=min(pieces, recipe.candidates(encoder.width) or pieces))
 
     def tokens_for(encoder: EncoderConfig) -> float:
         cost = encoder.training_flops(1, run.seq_len, 1, _MASKED_SHARE)
@@ -82,8 +84,9 @@ def for_training(request: Request, first: Defaults) -> Defaults:
         shape |= recipe.rotary_bases(encoder.width, run.long_seq_len or run.seq_len)
         shape["attention_bias"] = True  # Under rotary positions, biases can aim a head.
     rate = recipe.adamw_rate(encoder) if is_adamw else recipe.muon_rate(encoder, batch, steps)
-    optimizer = {"momentum": recipe.momentum(batch)}
-    values = values_of(EncoderConfig, shape) | values_of(Optimizer, optimizer)
+    values = values_of(EncoderConfig, shape)
+    for cls in (KnowledgeMasking, TokenMasking):
+        values |= values_of(cls, {"candidates": recipe.candidates(encoder.width)})
     return ["runs/recipe.gin", values | {"LEARNING_RATE": rate}]
 
 
