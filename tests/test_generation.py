@@ -265,7 +265,7 @@ def written(reference, tmp_path_factory):
     targets.append("".join(texts.CHINESE_WORDS[:3]) + "。")
     rows = [
         (
-            " ".join([texts.WORDS[n % 4], *rng.choices(texts.WORDS[9:12], k=rng.randint(0, 2))]),
+            " ".join([texts.WORDS[n % 4], *rng.choices(texts.WORDS[9:12], k=rng.randint(2, 3))]),
             targets[n % 4],
         )
         for n in range(320)

@@ -342,7 +342,7 @@ def test_a_click_log(corpus, documents, text_file, tmp_path):
             {"capitalization"},
         ),
         (
-            ["Yes no", "no Yes", "No"],
+            ["Yes", "no", "Maybe"],
             {"knowledge_masking", "token_document", "sentence_distance", "sentence_reordering"}
             | {"capitalization"},
         ),

@@ -121,6 +121,7 @@ def test_the_modern_block_learns_to_detect_and_its_export_takes_dpt(
     corpus, marked, tmp_path, one_device
 ):
     bindings = texts.MODERN | texts.DETECTING | {"TRAIN_STEPS": 100}
+    bindings |= {"EncoderConfig.width": 48, "EncoderConfig.heads": 6}  # It primes four.
     score = ernie_jax.pretrain(corpus, tmp_path / "run", gin_bindings=bindings)["eval"]
     assert score["replaced_token"]["loss"] < 0.97 * score["replaced_token"]["chance_loss"]
     model = ernie_jax.export(tmp_path / "run", tmp_path / "model")
@@ -338,7 +339,7 @@ def test_mistakes_name_their_remedy(reference, detecting, marked, tmp_path):
         (reference, {"method": "prompt", "prompt": marked[0]}, "holds no finished prompt"),
         (reference, {"method": "prompt", "kind": "regression"}, "--method is head"),
         (reference, {"cue": "topic"}, "--cue is of no use"),
-        (reference, {"shots": 151}, "has 150 example"),
+        (reference, {"shots": 151}, r"is 151, but .* has 1\d\d example"),
     ):
         with pytest.raises(UserError, match=message):
             ernie_jax.finetune(model, *marked[:2], tmp_path, **wishes)

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from html.parser import HTMLParser
+from pathlib import Path
 from xml.etree.ElementTree import TreeBuilder
 
 import pytest
@@ -13,7 +14,6 @@ import pytest
 import ernie_jax
 from ernie_jax import UserError, folders
 from ernie_jax.cli.main import main
-from ernie_jax.train.run_folder import VERSION
 from ernie_jax.train.stages import Stages
 from ernie_jax.workflows.report import history
 from tests import cloud_storage
@@ -24,8 +24,16 @@ SEQUENTIAL = [{"a": 4}, {"b": 4}]
 def write_run(folder, stages=SEQUENTIAL, scores=(), done=None, plan=None):
     """`scores` holds accuracies by objective and step. `plan` is what run.json says."""
     folder.mkdir(parents=True)
-    settings = {"version": VERSION, "corpus": "c", "batch_size": 8, "seq_len": 32, "encoder": {}}
-    (folder / "run.json").write_text(json.dumps(settings | {"stages": plan or stages}))
+    plan = plan or stages
+    settings = json.loads((Path(__file__).parent / "released" / "run" / "run.json").read_text())
+    settings |= {
+        "batch_size": 8,
+        "seq_len": 32,
+        "stages": plan,
+        "steps": Stages(tuple(plan)).planned,
+    }
+    settings["tasks"] = list(dict.fromkeys(task for stage in plan for task in stage))
+    (folder / "run.json").write_text(json.dumps(settings))
     course, lines = Stages(tuple(stages)), []
     for step in range(1, course.ends[-1] + 1)[:done]:
         turn = course.at(step)
