@@ -60,6 +60,9 @@ class Optimizer:
     # "adamw", or "muon" for the layers' matrices with AdamW for the rest.
     name: str = "adamw"
     momentum: float = 0.95  # Muon's.
+    # The share of the rate that the matrices above the encoder get. Under Adam, a rate that suits
+    # Muon moves a head's outputs by more in one step than it can learn in many.
+    head_rate: float = 1.0
 
     def __post_init__(self) -> None:
         require_among("Optimizer.name", self.name, ("adamw", "muon"))
@@ -68,6 +71,7 @@ class Optimizer:
         require(0 <= self.beta1 < 1 and 0 <= self.beta2 < 1, "Optimizer's betas are in [0, 1).")
         require(0 <= self.momentum < 1, "Optimizer.momentum is from 0 to below 1.")
         require(0 < self.decay_share <= 1, "Optimizer.decay_share is above 0, and at most 1.")
+        require(self.head_rate > 0, "Optimizer.head_rate must be above 0.")
         require(self.clip_norm > 0, "Optimizer.clip_norm must be above 0.")
         require_at_least(0, {"Optimizer.warmup_steps": self.warmup_steps})
 

@@ -62,6 +62,7 @@ class _Optimizer(TypedDict):
     weight_decay: Number
     clip_norm: Annotated[float, Meta(gt=0)]
     momentum: Number
+    head_rate: Number
 
 
 class _Init(TypedDict):

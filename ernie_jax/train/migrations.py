@@ -11,7 +11,7 @@ _ENCODER = {
     "local_rotary_base": 10_000.0,
     "attention_bias": False,
 }
-_OPTIMIZER = {"decay_share": 1.0, "momentum": 0.95}
+_OPTIMIZER = {"decay_share": 1.0, "momentum": 0.95, "head_rate": 1.0}
 _MASKING = {"mask_share": 0.8, "candidates": 0, "mask_short": False}
 _OBJECTIVES: dict[str, dict[str, Any]] = {
     "knowledge_masking": _MASKING,

@@ -47,13 +47,21 @@ def update(
     for part, weights in _by_part(parameters).items():
         clipped = {name: gradients[name] * clip for name in weights}
         steps, moments = _rule(config).update(clipped, state[part], weights)
-        moved = {name: weights[name] - rate * steps[name] for name in weights}
+        moved = {
+            name: weights[name] - rate * _share(config, name) * steps[name] for name in weights
+        }
         if part in targets:
             after, before = (moved, moments), (weights, state[part])
             moved, moments = optax.tree.where(targets[part] > 0, after, before)
         new_parameters.update(moved)
         new_state[part] = moments
     return new_parameters, new_state, norm
+
+
+def _share(config: Optimizer, name: str) -> float:
+    """Of the learning rate. A generator's layers are in a head, but train as the encoder's do."""
+    is_above = part_of(name) != "encoder" and ".layers." not in name
+    return config.head_rate if is_above and name.endswith(".kernel") else 1
 
 
 def _rule(config: Optimizer) -> optax.GradientTransformation:
