@@ -140,12 +140,30 @@ def test_a_doubtful_file_is_refused(tmp_path, name, content, message):
         ("a.csv", "2,It came late.\n8,Good.\n", "2", ["It came late.", "Good."]),
         ("a.txt", "x\tLate, again\nx\tGood\n", "2", ["Late, again", "Good"]),
         ("a.csv", "ticket,text\nA,Late.\n", "2", ["Late."]),
-        ("a.csv", "ticket,notes\nA,It came very late.\n", "2", ["It came very late."]),
+        ("a.csv", "ticket,notes\nA-7,It came late.\nA-8,Good.\n", "2", ["It came late.", "Good."]),
+        ("a.csv", "A-7,Good\nA-8,It came very late.\n", "2", ["Good", "It came very late."]),
         ("a.csv", "0,1\nA,Late.\n", "1", ["Late."]),
     ],
 )
 def test_a_name_or_a_number_settles_the_column(tmp_path, name, content, field, expected):
     assert texts_of(tmp_path / name, content, field) == expected
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "pos,Good\nneg,It came very late.\n",
+        "ticket,notes\nA,It came very late.\n",
+        "Why?,question\nHow?,question\n",
+        "no,What did you think of it?\n1,Late.\n2,Good.\n",
+        "2024,text\n5,Late.\n",
+    ],
+)
+def test_a_number_does_not_guess_whether_there_is_a_header(tmp_path, content):
+    with pytest.raises(UserError, match="line 1: this may be a header or a row"):
+        read(tmp_path / "a.csv", content, "2")
+    top, *rows = (line.split(",")[1] for line in content.splitlines())
+    assert texts_of(tmp_path / "a.csv", content, top) == rows
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.json", "a.txt"])

@@ -176,12 +176,17 @@ class Table:
     def _find_header(self, known: Column, named: Sequence[str], by_number: bool) -> headers.Header:
         opening = headers.take_opening(lines.read_lines(self.path, self._encoding))
         if by_number and not all(map(lines.is_blank, opening)):
-            return headers.first_line(opening, _USUAL)
+            if first := headers.first_line(opening, _USUAL):
+                return first
+            raise UserError(
+                f"{self.path}, line 1: this may be a header or a row. If it is a header, give "
+                "--text-field and the other flags a column's name. If not, add a header."
+            )
         try:
             header = headers.find_header(opening, [known], str(self.path))
         except MissingColumn:
             first = headers.first_line(opening, _USUAL)
-            if not first.line and headers.opens_with_data(opening, _USUAL):
+            if first and not first.line and headers.opens_with_data(opening, _USUAL):
                 raise self._no_header(opening) from None
             raise
         if not header.cells or any(Column((name,)).among(header.cells) for name in named):

@@ -20,6 +20,7 @@ _LINES_ABOVE_HEADER = 20
 _LONGEST_HEADER = 100_000
 _ROWS_TO_JUDGE = 200
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d%?")
+_CODE = re.compile(r"(?=\D*\d)\S+")
 _PROSE = re.compile(r"(\S+\s+){4}\S.*|.*\s.*[.!?]|.*[。！？]", re.DOTALL)
 
 
@@ -66,17 +67,32 @@ def rival_above(header: Header, opening: Sequence[str], usual: Column) -> int | 
     return None
 
 
-def first_line(opening: Sequence[str], usual: Column) -> Header:
-    """Line 1 as the header, or numbered columns if it is a row. `usual` has columns' names."""
+def first_line(opening: Sequence[str], usual: Column) -> Header | None:
+    """Line 1 as the header, or numbered columns if it is a row. None if it may be either.
+
+    `usual` has columns' names.
+    """
     delimiter, (first, *below) = _table(opening)
     columns = _columns(first, below)
-    is_short = any(2 * len(cell) < statistics.median(map(len, cells)) for cell, cells in columns)
-    has_names = usual.among(first) or (is_short and not any(" " in cell for cell in first))
+    recurs = any(cell in cells for cell, cells in columns if usual.among([cell]))
+    has_names = (usual.among(first) and not recurs) or any(_names_numbers(*c) for c in columns)
+    has_data = opens_with_data(opening, usual)
     is_from_pandas = len(first) > 1 and first == list(map(str, range(len(first))))
-    if is_from_pandas or (has_names and not opens_with_data(opening, usual)):
+    if is_from_pandas or (has_names and not has_data):
         line = next(number for number, line in enumerate(opening, 1) if line.strip())
         return Header(line, delimiter, _names(opening[line - 1], delimiter))
+    # A short text, such as "Good", looks just like a name.
+    is_short = any(2 * len(cell) < statistics.median(map(len, cells)) for cell, cells in columns)
+    may_be_names = recurs or (is_short and not any(" " in cell for cell in first))
+    if has_names or (may_be_names and not has_data):
+        return None
     return Header(0, delimiter, [f"{NUMBERED}{n}" for n in range(1, len(first) + 1)])
+
+
+def _names_numbers(cell: str, below: Sequence[str]) -> bool:
+    """A word above nothing but numbers, dates or ids."""
+    is_word = bool(cell) and not any(map(str.isdigit, cell))
+    return is_word and len(below) > 1 and all(map(_CODE.fullmatch, below))
 
 
 def is_a_row(header: Header, opening: Sequence[str], usual: Column) -> bool:
@@ -88,9 +104,14 @@ def is_a_row(header: Header, opening: Sequence[str], usual: Column) -> bool:
 
 
 def opens_with_data(opening: Sequence[str], usual: Column) -> bool:
-    """Whether the first line has a number, a sentence, or a value that its column repeats."""
-    _, (first, *below) = _table(opening)
-    repeats = (cell in cells for cell, cells in _columns(first, below) if not usual.among([cell]))
+    """Whether the first line has a number, a sentence, or a value that its column repeats.
+
+    Ids such as A-17 and A-18 count as one value.
+    """
+    _, rows = _table(opening)
+    first, *below = ([re.sub(r"\d+", "0", cell) for cell in row] for row in rows)
+    pairs = zip(rows[0], _columns(first, below), strict=False)
+    repeats = (shape in shapes for cell, (shape, shapes) in pairs if not usual.among([cell]))
     return any(_NUMBER.fullmatch(cell) or _PROSE.fullmatch(cell) for cell in first) or any(repeats)
 
 
