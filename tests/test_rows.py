@@ -169,6 +169,7 @@ def test_a_number_does_not_guess_whether_there_is_a_header(tmp_path, content):
 @pytest.mark.parametrize("name", ["a.jsonl", "a.json", "a.txt"])
 def test_ids_stay_as_written(tmp_path, name):
     ids = ["9" * 40, "-18446744073709551617", "1.5", "1.10", "0.12345678901234567890123", '"007"']
+    ids = ["8" * 5000, "-0", *ids]
     rows = [f'{{"id": {id}, "text": "a"}}' for id in ids]
     content = f"[{','.join(rows)}]" if name == "a.json" else "\n".join(rows)
     found = [json.dumps(row.id).strip('"') for row in read(tmp_path / name, content)]
@@ -178,6 +179,7 @@ def test_ids_stay_as_written(tmp_path, name):
 @pytest.mark.parametrize("name", ["a.jsonl", "a.json"])
 def test_pythons_nan_is_a_missing_value(tmp_path, name):
     rows = [{"text": 'NaN \\" NaN', "age": float("nan")}, {"text": float("nan"), "age": 1}]
+    rows[1] |= {"most": float("inf"), "least": -float("inf")}
     content = json.dumps(rows) if name == "a.json" else "\n".join(map(json.dumps, rows))
     assert texts_of(tmp_path / name, content) == [rows[0]["text"], None]
 

@@ -20,10 +20,14 @@ _NOT_LINES = re.compile(r"\s*(\[\s*(\{|$)|\{\s*$)")
 # The group is atomic, or a long line that does not close would take quadratic time.
 _JSON = re.compile(r'\s*(\{[ \t]*"(?>.*?":).*\}[ \t]*(\n|\Z)|\[\s*\{\s*")')
 _SPACE = re.compile(r"\s*")
-_STRING_OR_NAN = re.compile(r'("(?:[^"\\]++|\\.?)*+"?)|NaN')
-_DECODER = json.JSONDecoder()
+_STRING_OR_ODD = re.compile(
+    r'("(?:[^"\\]++|\\.?)*+"?)|(?<![\d.])(-?\d{300,}+)(?![.eE])|NaN|-?Infinity'
+)
+_DECODER = json.JSONDecoder(parse_int=str)  # It only finds where a value ends.
 _VERBATIM = json.JSONDecoder(
-    parse_float=lambda s: float(s) if repr(float(s)) == s else s, parse_constant=lambda _: None
+    parse_float=lambda s: float(s) if repr(float(s)) == s else s,
+    parse_int=lambda s: int(s) if len(s) < 300 and s != "-0" else s,
+    parse_constant=lambda _: None,
 )
 _CHARACTERS_A_READ = 1 << 20
 # An error this near the end of what has been read may be a word or an escape cut short.
@@ -57,7 +61,7 @@ def _loads(source: str) -> Any:
     try:
         return orjson.loads(source)
     except orjson.JSONDecodeError:
-        return orjson.loads(_without_nan(source))
+        return orjson.loads(_STRING_OR_ODD.sub(_as_json, source))
 
 
 def _verbatim(source: str) -> Any:
@@ -66,9 +70,9 @@ def _verbatim(source: str) -> Any:
     return _VERBATIM.decode(source)
 
 
-def _without_nan(source: str) -> str:
-    """Python's `json` writes a table's missing value as NaN, which is no JSON."""
-    return _STRING_OR_NAN.sub(lambda match: match[1] or "null", source)
+def _as_json(match: re.Match[str]) -> str:
+    """Python's `json` writes NaN and Infinity, and orjson takes no integer past a float's range."""
+    return match[1] or (f'"{match[2]}"' if match[2] else "null")
 
 
 def _values(path: Path, encoding: str, field: str, loads: _Loads) -> _Values:
