@@ -84,6 +84,7 @@ def test_terminal_codes_leave_nothing():
         ("a.txt", "\n<!DOCTYPE html>\nOne.\nTwo.\n", "line 2: this is XML or HTML"),
         ("a", '<?xml version="1.0"?><a>One.</a>', "line 1: this is XML or HTML"),
         ("a.txt", "<DOC>\n<TEXT>\nOne.\nTwo.\nThree.\nFour.\n</TEXT>\n</DOC>\n", "XML or HTML"),
+        ("a.txt", "<!-- Saved\nby us -->\n<html>\nOne.\nTwo.\n", "line 1: this is XML or HTML"),
         ("a.txt", "<p>One.</p>\n<p>Two.</p>\n<br>\n", "XML or HTML"),
         ("a.txt", "1\tOne.\t\n2\tTwo.\tgood\n", "line 1: this is a table.* .tsv"),
         ("a.txt", "Export\n\n" + "One.\tpos\n" * 9, "line 3: this is a table"),

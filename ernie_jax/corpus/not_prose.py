@@ -10,6 +10,7 @@ from ernie_jax.errors import UserError
 
 _MARKUP = {".xml", ".html", ".htm", ".xhtml", ".sgm", ".sgml"}
 _DECLARED = re.compile(r"<(\?xml|!doctype|html)\b", re.IGNORECASE)
+_COMMENTS = re.compile(r"\A(?><!--.*?-->\s*)++", re.DOTALL)
 _OPENING_TAG = re.compile(r"<([A-Za-z][\w:.-]*)(?:\s[^<>]*)?>")
 _TAGGED = re.compile(r"</[A-Za-z][\w:.-]*>|^<[^<>]+>$")
 _MOST = 0.8
@@ -36,6 +37,8 @@ def refuse(
 
 
 def _is_markup(suffix: str, lines: Sequence[str], ending: str) -> bool:
+    # A saved page or a generated file may open with comments.
+    lines = _COMMENTS.sub("", "\n".join(lines)).split("\n")
     if suffix in _MARKUP or _DECLARED.match(lines[0]):
         return True
     # Markdown often opens with a block of HTML.
