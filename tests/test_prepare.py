@@ -278,7 +278,7 @@ def test_a_damaged_receipt_is_named_and_costs_no_other_work(
         return ernie_jax.prepare(text_file, tmp_path / out, tokenizer=corpus.folder, limit=20)
 
     stop = mock.patch.object(Vocabulary, "save", side_effect=KeyboardInterrupt)
-    with stop, pytest.raises(KeyboardInterrupt):
+    with stop, pytest.raises(KeyboardInterrupt, match="The same command goes on"):
         prepare("out")
     (path,) = tmp_path.glob(f"out/.partial*/{name}")
     path.write_text(json.dumps(change and json.loads(path.read_text()) | change))

@@ -13,7 +13,7 @@ from ernie_jax.corpus.borrowing import borrow_vocabulary
 from ernie_jax.corpus.entities import EntityFinder
 from ernie_jax.corpus.inputs import find_inputs
 from ernie_jax.corpus.store import TRAIN, VALIDATION, Corpus
-from ernie_jax.errors import UserError
+from ernie_jax.errors import Interrupted, UserError
 from ernie_jax.model_files import ModelFiles
 from ernie_jax.tasks.catalog import SEVEN
 from ernie_jax.workflows import settings
@@ -87,6 +87,8 @@ def prepare(
     runner = runner or partial(workspace.on_cores, workers or joblib.cpu_count())
     try:
         corpus = build.build(request, out, runner, skipped, terminal.progress)
+    except KeyboardInterrupt:
+        raise Interrupted(f"Stopped. The same command goes on with the work in {out}.") from None
     finally:
         terminal.clear()
     _summarize(corpus, origins, terminal)
