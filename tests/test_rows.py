@@ -122,6 +122,7 @@ def test_no_row_is_dropped(tmp_path, name, content, expected):
         ("a.tsv", 'text\nGood.\n"Wide, I hear\nOnly 32"\n', "line 3: the quotes"),
         ("a.tsv", 'id\ttext\na\t"Wide\nb\tOnly 32"\n', "line 2: the quotes"),
         ("a.csv", 'id,text\n1,"Wide\n2,Only 32"\n3,Good.\n', "line 2: the quotes"),
+        ("a.csv", 'text\n"Wide" it is\n', "line 2: a line end expected"),
         ("a.txt", "no\tnotes\n1\tLate.\n", "line 1: no 'text' field.*--text-field"),
         ("a.csv", "7,It came late.\n8,Good.\n", "line 1: .*no header.*--text-field 2,"),
         ("a.csv", "Is it late?,question\nWhy?,question\n", "line 1: .*no header"),

@@ -118,4 +118,5 @@ def _unquote(
         question = f"Is a quote left open on line {number}?"
         if "field limit" in str(error):
             raise text.too_long(f"{name}, line {number}", question) from None
-        raise UserError(f"{name}, line {above + rows.line_num}: {error}. {question}") from None
+        cause = str(error).replace(f"'{NO_DELIMITER}'", "a line end")
+        raise UserError(f"{name}, line {above + rows.line_num}: {cause}. {question}") from None

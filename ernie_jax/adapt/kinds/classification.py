@@ -46,7 +46,10 @@ class Classification(OnePass):
             # Lone letters, as in handwriting, may well differ by case alone.
             if (usual := spellings.setdefault(label.casefold(), label)) != label and label[1:]:
                 where = next(example.where for example in examples if example.label == label)
-                raise UserError(f"{where}: the label {label!r} is spelt {usual!r} elsewhere.")
+                raise UserError(
+                    f"{where}: the label {label!r} is spelt {usual!r} elsewhere. "
+                    "Spell them alike, or rename one if it is another class."
+                )
         return cls(in_order(set(counts)))
 
     @property
