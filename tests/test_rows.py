@@ -143,6 +143,7 @@ def test_a_doubtful_file_is_refused(tmp_path, name, content, message):
         ("a.csv", "ticket,text\nA,Late.\n", "2", ["Late."]),
         ("a.csv", "ticket,notes\nA-7,It came late.\nA-8,Good.\n", "2", ["It came late.", "Good."]),
         ("a.csv", "A-7,Good\nA-8,It came very late.\n", "2", ["Good", "It came very late."]),
+        ("a.csv", "It came late.,NA\nGood.,4\nBad.,1\n", "1", ["It came late.", "Good.", "Bad."]),
         ("a.csv", "0,1\nA,Late.\n", "1", ["Late."]),
     ],
 )

@@ -21,6 +21,7 @@ _LONGEST_HEADER = 100_000
 _ROWS_TO_JUDGE = 200
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d%?")
 _CODE = re.compile(r"(?=\D*\d)\S+")
+_GAP = re.compile(r"\W*|#.+[!?]|#?n/?a|nan|null|none", re.IGNORECASE)
 _PROSE = re.compile(r"(\S+\s+){4}\S.*|.*\s.*[.!?]|.*[。！？]", re.DOTALL)
 
 
@@ -91,7 +92,7 @@ def first_line(opening: Sequence[str], usual: Column) -> Header | None:
 
 def _names_numbers(cell: str, below: Sequence[str]) -> bool:
     """A word above nothing but numbers, dates or ids."""
-    is_word = bool(cell) and not any(map(str.isdigit, cell))
+    is_word = not _GAP.fullmatch(cell) and not any(map(str.isdigit, cell))
     return is_word and len(below) > 1 and all(map(_CODE.fullmatch, below))
 
 
