@@ -65,6 +65,17 @@ def test_validation_in_another_layout_is_not_trained_on(prepare, tmp_path):
     assert skipped == {COPIES: len(given)}
 
 
+@pytest.mark.parametrize("layout", ["line", "file"])
+def test_validation_that_is_cut_into_other_documents_is_not_trained_on(corpus, tmp_path, layout):
+    given = ORIGINALS[30:]
+    source = texts.write_json_lines(tmp_path / "a.jsonl", ORIGINALS)
+    (held := tmp_path / "held.txt").write_text("\n".join(textwrap.fill(t, 200) for t in given))
+    how = {"tokenizer": corpus.folder, "validation": held, "documents": layout}
+    made = ernie_jax.prepare(source, tmp_path / "out", **how)
+    assert made.counts["train"]["documents"] == 30
+    assert made.manifest["skipped"][COPIES] == len(given)
+
+
 def test_repeats_are_found_across_parts_and_temporary_files(tmp_path, monkeypatch):
     monkeypatch.setattr(repeats, "_DOCUMENTS_A_FILE", 100)
     rng, entries = np.random.default_rng(0), np.zeros(1001, spool.ENTRY)
