@@ -122,6 +122,7 @@ def test_no_row_is_dropped(tmp_path, name, content, expected):
         ("a.tsv", 'text\nGood.\n"Wide, I hear\nOnly 32"\n', "line 3: the quotes"),
         ("a.tsv", 'id\ttext\na\t"Wide\nb\tOnly 32"\n', "line 2: the quotes"),
         ("a.csv", 'id,text\n1,"Wide\n2,Only 32"\n3,Good.\n', "line 2: the quotes"),
+        ("a.csv", 'text\n"Wide" it is\n', "line 2: a line end expected"),
         ("a.txt", "no\tnotes\n1\tLate.\n", "line 1: no 'text' field.*--text-field"),
         ("a.csv", "7,It came late.\n8,Good.\n", "line 1: .*no header.*--text-field 2,"),
         ("a.csv", "Is it late?,question\nWhy?,question\n", "line 1: .*no header"),
@@ -140,7 +141,9 @@ def test_a_doubtful_file_is_refused(tmp_path, name, content, message):
         ("a.csv", "2,It came late.\n8,Good.\n", "2", ["It came late.", "Good."]),
         ("a.txt", "x\tLate, again\nx\tGood\n", "2", ["Late, again", "Good"]),
         ("a.csv", "ticket,text\nA,Late.\n", "2", ["Late."]),
-        ("a.csv", "ticket,notes\nA,It came very late.\n", "2", ["It came very late."]),
+        ("a.csv", "ticket,notes\nA-7,It came late.\nA-8,Good.\n", "2", ["It came late.", "Good."]),
+        ("a.csv", "A-7,Good\nA-8,It came very late.\n", "2", ["Good", "It came very late."]),
+        ("a.csv", "It came late.,NA\nGood.,4\nBad.,1\n", "1", ["It came late.", "Good.", "Bad."]),
         ("a.csv", "0,1\nA,Late.\n", "1", ["Late."]),
     ],
 )
@@ -148,9 +151,27 @@ def test_a_name_or_a_number_settles_the_column(tmp_path, name, content, field, e
     assert texts_of(tmp_path / name, content, field) == expected
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "pos,Good\nneg,It came very late.\n",
+        "ticket,notes\nA,It came very late.\n",
+        "Why?,question\nHow?,question\n",
+        "no,What did you think of it?\n1,Late.\n2,Good.\n",
+        "2024,text\n5,Late.\n",
+    ],
+)
+def test_a_number_does_not_guess_whether_there_is_a_header(tmp_path, content):
+    with pytest.raises(UserError, match="line 1: this may be a header or a row"):
+        read(tmp_path / "a.csv", content, "2")
+    top, *rows = (line.split(",")[1] for line in content.splitlines())
+    assert texts_of(tmp_path / "a.csv", content, top) == rows
+
+
 @pytest.mark.parametrize("name", ["a.jsonl", "a.json", "a.txt"])
 def test_ids_stay_as_written(tmp_path, name):
     ids = ["9" * 40, "-18446744073709551617", "1.5", "1.10", "0.12345678901234567890123", '"007"']
+    ids = ["8" * 5000, "-0", *ids]
     rows = [f'{{"id": {id}, "text": "a"}}' for id in ids]
     content = f"[{','.join(rows)}]" if name == "a.json" else "\n".join(rows)
     found = [json.dumps(row.id).strip('"') for row in read(tmp_path / name, content)]
@@ -160,6 +181,7 @@ def test_ids_stay_as_written(tmp_path, name):
 @pytest.mark.parametrize("name", ["a.jsonl", "a.json"])
 def test_pythons_nan_is_a_missing_value(tmp_path, name):
     rows = [{"text": 'NaN \\" NaN', "age": float("nan")}, {"text": float("nan"), "age": 1}]
+    rows[1] |= {"most": float("inf"), "least": -float("inf")}
     content = json.dumps(rows) if name == "a.json" else "\n".join(map(json.dumps, rows))
     assert texts_of(tmp_path / name, content) == [rows[0]["text"], None]
 
