@@ -1,7 +1,8 @@
 """A sentence-level head that compares an example's parts.
 
 A head on [CLS] alone must wait for attention to learn to carry both parts there and relate them,
-and in a short run it stays at chance. A product of the parts' states shows at once what they share.
+and in a short run it stays at chance. The difference between the parts' mean states shows at once
+how alike they are. Their product does less well: most of it is what all texts have in common.
 """
 
 from itertools import permutations
@@ -25,7 +26,7 @@ class PartsHead(nnx.Module):
     def __init__(self, config: EncoderConfig, head: Head) -> None:
         self.parts, width = head.parts, config.width
         self.earlier, self.later = (Dense(2 * width, _FEATURES) for _ in range(2))
-        self.shared = Dense(width, _FEATURES)
+        self.difference = Dense(width, _FEATURES)
         pairs = head.parts * (head.parts - 1)
         self.classifier = Dense(pairs * _FEATURES + width + head.parts, head.classes)
 
@@ -45,7 +46,8 @@ class PartsHead(nnx.Module):
         both = jnp.concatenate([means, firsts], -1)
         earlier, later = self.earlier(both), self.later(both)
         i, j = map(list, zip(*permutations(range(self.parts), 2), strict=True))
-        pairs = earlier[:, :, i] + later[:, :, j] + self.shared(means[:, :, i] * means[:, :, j])
+        apart = 2 * abs(means[:, :, i] - means[:, :, j]) - 1  # Near 0 on average.
+        pairs = earlier[:, :, i] + later[:, :, j] + self.difference(apart)
         pairs = jax.nn.gelu(pairs) * present[:, :, i] * present[:, :, j]
         features = pairs.reshape(rows, slots, -1), pooled, present[..., 0]
         return self.classifier(jnp.concatenate(features, -1))
