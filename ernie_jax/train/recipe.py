@@ -15,12 +15,12 @@ SIZES = {
 # A size is worth its cost once the run has so many tokens for each weight of its layers.
 _TOKENS_A_WEIGHT = 40
 
-# The best rate for 2 layers of 128, and 3,000 steps of 2,048 tokens.
-_RATE = {"modern": 8e-3, "ernie": 4e-3}
+# The best rate for 2 layers of 128, and 1,000 steps of 2,048 tokens.
+_RATE = {"modern": 5e-3, "ernie": 3e-3}
 # By width. The wide ones are published rates, which we have no measurement to improve on.
 _HIGHEST_RATES = {
-    "modern": {128: 1.6e-2, 512: 3e-3, 768: 8e-4, 1024: 5e-4},
-    "ernie": {128: 8e-3, 512: 1e-3, 768: 3e-4, 1024: 1.5e-4},
+    "modern": {128: 8e-3, 512: 3e-3, 768: 8e-4, 1024: 5e-4},
+    "ernie": {128: 5e-3, 512: 1e-3, 768: 3e-4, 1024: 1.5e-4},
 }
 _ADAMW_RATES = {128: 2e-3, 256: 1e-3, 768: 3e-4, 1024: 1.5e-4}
 _WIDEST_SMALL = 256
@@ -64,7 +64,7 @@ def candidates(width: int) -> int:
 
 def muon_rate(encoder: EncoderConfig, batch_tokens: int, steps: int) -> float:
     rate = _RATE[encoder.block] * math.sqrt(128 / encoder.width) * (2 / encoder.layers) ** 0.25
-    rate *= math.sqrt(batch_tokens / 2048) * (3000 / steps) ** 0.25
+    rate *= math.sqrt(batch_tokens / 2048) * (1000 / steps) ** 0.125
     return _rounded(min(rate, _by_width(_HIGHEST_RATES[encoder.block], encoder.width)))
 
 
