@@ -121,7 +121,6 @@ def test_the_modern_block_learns_to_detect_and_its_export_takes_dpt(
     corpus, marked, tmp_path, one_device
 ):
     bindings = texts.MODERN | texts.DETECTING | {"TRAIN_STEPS": 100}
-    bindings |= {"EncoderConfig.width": 48, "EncoderConfig.heads": 6}  # It primes four.
     score = ernie_jax.pretrain(corpus, tmp_path / "run", gin_bindings=bindings)["eval"]
     assert score["replaced_token"]["loss"] < 0.97 * score["replaced_token"]["chance_loss"]
     model = ernie_jax.export(tmp_path / "run", tmp_path / "model")

@@ -20,7 +20,7 @@ _WAVES = 8
 _FASTEST, _SLOWEST = 0.7 * math.pi, 0.03 * math.pi  # In radians a position.
 _PEAK = 8  # The attention score of the neighbour; other tokens have about 0.
 _NOISE = 0.3  # Of the usual scale.
-_OFFSETS = 1, -1, 2, -2  # Where the first heads of a modern layer look.
+_OFFSETS = 1, -1  # Where the first heads of a layer look. Tying more of them down learns less.
 _ROTARY_PEAK, _SLOWEST_ROTARY = 6, 0.1
 _OUTPUT_GAIN = 0.3  # Small logits at first, so that the frequencies are not drowned.
 
@@ -90,7 +90,7 @@ def _ernie_layers(config: EncoderConfig, rng: np.random.Generator) -> Weights:
     reading = basis * math.sqrt(_PEAK * math.sqrt(size) / (width / 2))
     for layer in range(config.layers):
         query, key = config.init_scale * rng.standard_normal((2, width, width))
-        for head, step in enumerate((1, -1)[: config.heads]):
+        for head, step in enumerate(_OFFSETS[: config.heads]):
             cos, sin = np.diag(np.cos(step * speeds)), np.diag(np.sin(step * speeds))
             turn = np.block([[cos, -sin], [sin, cos]])
             for kernel, part in ((query, reading @ turn), (key, reading)):
