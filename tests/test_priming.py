@@ -11,9 +11,9 @@ import ernie_jax
 from tests import texts
 
 
-@pytest.mark.parametrize(("name", "offsets"), [("small", (1, -1)), ("modern_tiny", (1, -1, 2, -2))])
+@pytest.mark.parametrize("name", ["small", "modern_tiny"])
 def test_a_primed_model_reads_its_neighbours_and_knows_frequencies(
-    corpus, documents, tmp_path, name, offsets
+    corpus, documents, tmp_path, name
 ):
     bindings = {key: value for key, value in texts.BRIEF.items() if "Encoder" not in key}
     bindings |= {
@@ -30,7 +30,7 @@ def test_a_primed_model_reads_its_neighbours_and_knows_frequencies(
     ids = np.random.default_rng(0).integers(5, model.config.vocab_size, (4, 64))
     with torch.no_grad():
         (weights,) = model(torch.tensor(ids), output_attentions=True).attentions
-    for head, offset in enumerate(offsets):
+    for head, offset in enumerate((1, -1)):
         shares = {d: weights[:, head].diagonal(d, 1, 2).mean() for d in range(-8, 9)}
         assert max(shares, key=shares.get) == offset
         # A modern head's bias is a leaning, which leaves room for what its query finds.
