@@ -37,6 +37,7 @@ def cudnn_stand_in(monkeypatch):
         *((attention.plain, 600, window) for window in (None, 200)),
         (attention.cudnn, 334, 64),
         (attention.cudnn, 600, None),
+        (next(kernel.attend for kernel in KERNELS if kernel.name == "hopper"), 256, 16),
         (SPLASH, 384, 64),
         (SPLASH, 768, 20),
     ],

@@ -37,12 +37,21 @@ class Kernel:
 def _hopper(module: str, function: str) -> Callable[..., Array]:
     """Imported when first traced, since Mosaic GPU is slow to import."""
 
-    def call(*arguments: Any, **options: Any) -> Array:
+    def call(*arguments: Any) -> Array:
         found = getattr(importlib.import_module(f"ernie_jax.model.hopper.{module}"), function)
-        result: Array = found(*arguments, **options)
+        result: Array = found(*arguments)
         return result
 
     return call
+
+
+def _hopper_attention(
+    q: Array, k: Array, v: Array, segments: Array, window: int | None = None
+) -> Array:
+    """A local layer is a batch of short masked rows, at which cuDNN loses little."""
+    if window:
+        return attention.cudnn(q, k, v, segments, window)
+    return _hopper("attention", "attend")(q, k, v, segments)
 
 
 def _hopper_objection(setting: Setting) -> str | None:
@@ -53,8 +62,8 @@ def _hopper_objection(setting: Setting) -> str | None:
         return "it needs JAX 0.11"
     if setting.encoder.head_size != 64 or setting.encoder.width % 256:
         return "it needs heads of size 64 and a width that is a multiple of 256"
-    if setting.length % 64:
-        return "it needs SEQ_LEN to be a multiple of 64"
+    if setting.length % 64 or setting.length > 512:
+        return "it needs SEQ_LEN to be 64, 128, ... 512"
     # `plan` asks about hardware that is not here.
     is_here = getattr(jax.local_devices()[0], "compute_capability", "") == "9.0"
     if is_here and not _hopper("trial", "is_sound")(setting.length, setting.encoder.heads):
@@ -84,7 +93,7 @@ KERNELS = (
     Kernel("cudnn", attention.cudnn, _cudnn_objection),
     Kernel(
         "hopper",
-        _hopper("attention", "attend"),
+        _hopper_attention,
         _hopper_objection,
         add_norm=_hopper("tokenwise", "add_norm"),
         gelu=_hopper("tokenwise", "gelu"),

@@ -1,10 +1,12 @@
-"""Flash attention for packed rows of any length, with heads of size 64.
+"""Flash attention for packed rows of up to 512 tokens and heads of size 64.
 
-A thread block holds 64 tokens of one head in registers, and sweeps over only the blocks of tokens
-that share an example and a window with them, which it streams through shared memory. The forward
-pass and both halves of the backward pass are that same sweep.
+One thread block serves one head of one row. Two of the head's arrays stay whole in shared
+memory; each warpgroup takes 64 tokens of the others in registers and sweeps over only the
+blocks that share an example with them. The forward pass and both halves of the backward pass
+are that same sweep.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -28,21 +30,21 @@ _BY_ROW, _BY_COLUMN = _TILE.reduce(1), _TILE.reduce(0)
 
 
 class Tiling(NamedTuple):
-    block: int  # The streamed tokens in one turn of the sweep.
-    stages: int  # The blocks that shared memory has room for.
+    warpgroups: int
+    block: int  # The resident tokens in one turn of the sweep.
+    # Whether the blocks that need no mask get a loop of their own.
+    split: bool = False
 
 
-_FORWARD, _QUERIES, _KEYS = Tiling(64, 2), Tiling(64, 2), Tiling(64, 2)
+_FORWARD, _QUERIES, _KEYS = Tiling(4, 64), Tiling(2, 128), Tiling(2, 128)
 
 
-def attend(q: Array, k: Array, v: Array, segments: Array, window: int | None = None) -> Array:
+def attend(q: Array, k: Array, v: Array, segments: Array) -> Array:
     """Each example's tokens must be next to each other."""
     index = lax.broadcasted_iota(jnp.int32, segments.shape, 1)
     starts = lax.cummax(jnp.where(segments != jnp.roll(segments, 1, 1), index, 0), 1)
     is_last = segments != jnp.roll(segments, -1, 1)
     ends = lax.cummin(jnp.where(is_last, index + 1, index.shape[1]), 1, reverse=True)
-    if window:
-        starts, ends = jnp.maximum(starts, index - window), jnp.minimum(ends, index + window + 1)
     return _attend(q, k, v, (starts, ends))
 
 
@@ -122,91 +124,122 @@ def _launch(
     body: Callable[..., Sequence[Array]],
     tiling: Tiling,
     bounds: tuple[Array, Array],
-    streamed: list[Array],
+    resident: list[Array],
     own: list[Array],
     results: list[Any],
 ) -> Any:
     """Calls `body(sweep, *own)` on every 64 tokens of every head, and stores what it returns."""
     rows, length, heads, _ = own[0].shape
-    block, stages = math.gcd(tiling.block, length), tiling.stages
+    block, groups = math.gcd(tiling.block, length), min(tiling.warpgroups, length // _OWN)
+    blocks = length // block
     tiled = plgpu.TilingTransform((8, HEAD_SIZE)), plgpu.SwizzleTransform(128)
     shared = [
-        plgpu.SMEM((stages, block, HEAD_SIZE), x.dtype, transforms=tiled)
+        plgpu.SMEM((blocks, block, HEAD_SIZE), x.dtype, transforms=tiled)
         if x.ndim == 4
-        else plgpu.SMEM((stages, block), x.dtype)
-        for x in streamed
+        else plgpu.SMEM((blocks, block), x.dtype)
+        for x in resident
     ]
     return plgpu.kernel(
-        partial(_kernel, body, Tiling(block, stages)),
+        partial(_kernel, body, Tiling(groups, block, tiling.split)),
         out_type=[jax.ShapeDtypeStruct(x.shape, x.dtype) for x in results],
-        scratch_types=[shared, plgpu.Barrier(num_arrivals=len(streamed), num_barriers=stages)],
-        grid=(rows, heads, length // _OWN),
-        grid_names=("row", "head", "tile"),
+        scratch_types=[shared, plgpu.Barrier(num_arrivals=len(resident), num_barriers=blocks)],
+        grid=(rows, heads),
+        grid_names=("row", "head"),
+        num_threads=groups,
+        thread_name="group",
         kernel_name=f"attention{body.__name__}",
         # Only the copy engine writes shared memory, so loads need no barriers.
         compiler_params=plgpu.CompilerParams(approx_math=True, unsafe_no_auto_barriers=True),
-    )(bounds, streamed, own)
+    )(bounds, resident, own)
 
 
 def _kernel(
-    body: Callable[..., Any], tiling: Tiling, bounds: Any, streamed: Any, own: Any, *refs: Any
+    body: Callable[..., Any], tiling: Tiling, bounds: Any, resident: Any, own: Any, *refs: Any
 ) -> None:
-    (*results, shared, arrived), (block, stages) = refs, tiling
-    row, head, tile = map(lax.axis_index, ("row", "head", "tile"))
-    first = tile * _OWN
-    begin = lax.div(bounds[0][row, first], block)
-    end = lax.div(bounds[1][row, first + _OWN - 1] + block - 1, block)
+    *results, shared, arrived = refs
+    row, head, group = map(lax.axis_index, ("row", "head", "group"))
+    (groups, block, split), length = tiling, own[0].shape[1]
 
     def part(ref: Any, start: Any, size: int) -> Any:
         tokens = pl.ds(start, size)
         return ref.at[row, tokens, head] if ref.ndim == 4 else ref.at[row, head, tokens]
 
-    def fetch(j: Array) -> None:
-        @pl.when(j < end)
-        def _() -> None:
-            slot = lax.rem(j - begin, stages)
-            for source, target in zip(streamed, shared, strict=True):
-                source = part(source, j * block, block)
-                plgpu.copy_gmem_to_smem(source, target.at[slot], arrived.at[slot])
+    @pl.when(group == 0)
+    def _() -> None:
+        for j in range(length // block):
+            for source, target in zip(resident, shared, strict=True):
+                plgpu.copy_gmem_to_smem(part(source, j * block, block), target.at[j], arrived.at[j])
 
-    for stage in range(stages):
-        fetch(begin + stage)
-    starts, ends = (_load(ref.at[row, pl.ds(first, _OWN)]) for ref in bounds)
+    def wait(start: Any, stop: Any) -> None:
+        pl.loop(start, stop)(lambda j: plgpu.barrier_wait(arrived.at[j]))
 
-    def mask(offset: Array, scores: Array) -> Array:
-        column = plgpu.broadcasted_iota(jnp.int32, scores.shape, 1, layout=_TILE)
-        start, stop = (across(x - offset, scores) for x in (starts, ends))
-        return jnp.where((column >= start) & (column < stop), scores, -jnp.inf)
+    def serve(i: Array, waited: Array) -> Array:
+        first = (i * groups + group) * _OWN
+        reach = _Reach.of(bounds, row, first, block)
 
-    def sweep(turn: Callable[..., Any], carry: Any) -> Any:
-        def one(j: Array, carry: Any) -> Any:
-            slot = lax.rem(j - begin, stages)
-            plgpu.barrier_wait(arrived.at[slot])
-            carry = turn(carry, partial(mask, j * block), *(ref.at[slot] for ref in shared))
-            plgpu.commit_smem()  # Every warp must have read the slot before it is filled again.
-            fetch(j + stages)
+        def sweep(turn: Callable[..., Any], carry: Any) -> Any:
+            def one(masked: bool, j: Array, carry: Any) -> Any:
+                # Each barrier is waited for exactly once.
+                pl.when(j >= waited)(lambda: plgpu.barrier_wait(arrived.at[j]))
+                mask = partial(reach.mask, j * block) if masked else lambda scores: scores
+                return turn(carry, mask, *(ref.at[j] for ref in shared))
+
+            wait(waited, reach.edges[0])
+            edges = reach.edges if split else reach.edges[::3]
+            for n, (start, stop) in enumerate(itertools.pairwise(edges)):
+                carry = lax.fori_loop(start, stop, partial(one, n != 1), carry)
             return carry
 
-        return lax.fori_loop(begin, end, one, carry)
+        values = body(sweep, *(_load(part(ref, first, _OWN)) for ref in own))
+        for ref, value in zip(results, values, strict=True):
+            part(ref, first, _OWN)[...] = value.astype(ref.dtype)
+        return reach.edges[-1]
 
-    values = body(sweep, *(_load(part(ref, first, _OWN)) for ref in own))
-    for ref, value in zip(results, values, strict=True):
-        part(ref, first, _OWN)[...] = value.astype(ref.dtype)
+    turns = lax.div(length // _OWN + groups - 1 - group, groups)
+    wait(lax.fori_loop(0, turns, serve, jnp.int32(0)), length // block)
+
+
+class _Reach(NamedTuple):
+    """The tokens that a warpgroup's own may attend to."""
+
+    starts: Array
+    ends: Array
+    # The blocks that any of them reaches lie between the outer two edges, and those that all of
+    # them reach whole lie between the inner two.
+    edges: tuple[Array, ...]
+
+    @classmethod
+    def of(cls, bounds: Any, row: Array, first: Array, block: int) -> "_Reach":
+        (starts, ends), last = bounds, first + _OWN - 1
+        inner_start = lax.div(starts[row, last] + block - 1, block)
+        edges = (
+            lax.div(starts[row, first], block),
+            inner_start,
+            lax.max(inner_start, lax.div(ends[row, first], block)),
+            lax.div(ends[row, last] + block - 1, block),
+        )
+        mine = pl.ds(first, _OWN)
+        return cls(_load(starts.at[row, mine]), _load(ends.at[row, mine]), edges)
+
+    def mask(self, offset: Array, scores: Array) -> Array:
+        column = plgpu.broadcasted_iota(jnp.int32, scores.shape, 1, layout=_TILE)
+        start, end = (across(x - offset, scores) for x in (self.starts, self.ends))
+        return jnp.where((column >= start) & (column < end), scores, -jnp.inf)
 
 
 def _products(*pairs: tuple[Array, Any]) -> Any:
-    """`own @ streamed.T` for each pair, all in flight together."""
+    """`own @ resident.T` for each pair, all in flight together."""
 
     def run(*sums: Any) -> list[Array]:
-        for total, (own, streamed) in zip(sums, pairs, strict=True):
-            plgpu.wgmma(total, own, streamed.transpose((1, 0)))
+        for total, (own, resident) in zip(sums, pairs, strict=True):
+            plgpu.wgmma(total, own, resident.transpose((1, 0)))
         return [total[...] for total in sums]
 
     return pl.run_scoped(run, *(plgpu.ACC((_OWN, ref.shape[0]), jnp.float32) for _, ref in pairs))
 
 
 def _accumulate(*triples: tuple[Array, Array, Any]) -> Any:
-    """`total + weights @ streamed` for each triple."""
+    """`total + weights @ resident` for each triple."""
     factors = [(weights.astype(ref.dtype), ref) for _, weights, ref in triples]
 
     def run(sums: Any) -> None:
