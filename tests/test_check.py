@@ -19,6 +19,7 @@ def test_check_trains_and_resumes_both_blocks_without_tensorflow(tmp_path):
     assert [(row["block"], row["passed"]) for row in report["kernels"]] == [
         ("ernie", True),
         ("modern", True),
+        ("modern", True),
     ]
     assert [row["model"] for row in report["training"]] == ["tiny", "modern_tiny"]
     for row in report["training"]:

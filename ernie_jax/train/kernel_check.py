@@ -10,7 +10,7 @@ import numpy as np
 
 from ernie_jax.data.schema import UNSCORED, Batch, Head, Targets
 from ernie_jax.model import attention, kernels
-from ernie_jax.model.config import BLOCKS, EncoderConfig
+from ernie_jax.model.config import EncoderConfig
 from ernie_jax.model.parameters import Parameters, initialize
 from ernie_jax.train import mesh, step
 from ernie_jax.train.hardware import Hardware
@@ -19,8 +19,8 @@ from ernie_jax.train.trainer import blueprint_of
 
 _ENCODER = EncoderConfig(layers=2, width=256, heads=4, pieces=256)
 _HEADS = (Head("tags", "token", 8),)
-# The longer rows have several windows, and are past the length at which masks are split.
-_LENGTHS = {"ernie": 512, "modern": 1024}
+# The longest rows have several windows, and are past the length at which masks are split.
+_CASES = ("ernie", 512), ("modern", 512), ("modern", 1024)
 _TOLERANCES = {"float32": 1e-3, "bfloat16": 0.05}
 
 
@@ -35,8 +35,8 @@ _REFERENCE = kernels.Kernel("dense", _dense_attention, lambda setting: None)
 
 def compare_kernels(hardware: Hardware) -> Iterator[dict[str, Any]]:
     """A result's `error` is the largest relative one, of the loss or of any weight's gradient."""
-    for block in BLOCKS:
-        length, dtype = _LENGTHS[block], hardware.dtype
+    dtype = hardware.dtype
+    for block, length in _CASES:
         encoder, batch = replace(_ENCODER, block=block, positions=length), _packed_rows(length)
         with jax.default_matmul_precision("highest"):
             expected = _loss_and_gradient(encoder, batch, _REFERENCE, "float32")

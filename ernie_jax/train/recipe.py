@@ -16,11 +16,11 @@ SIZES = {
 _TOKENS_A_WEIGHT = 40
 
 # The best rate for 2 layers of 128, and 1,000 steps of 2,048 tokens.
-_RATE = {"modern": 5e-3, "ernie": 3e-3}
+_RATE = {"modern": 5e-3, "ernie": 4e-3}
 # By width. The wide ones are published rates, which we have no measurement to improve on.
 _HIGHEST_RATES = {
     "modern": {128: 8e-3, 512: 3e-3, 768: 8e-4, 1024: 5e-4},
-    "ernie": {128: 5e-3, 512: 1e-3, 768: 3e-4, 1024: 1.5e-4},
+    "ernie": {128: 6e-3, 512: 1e-3, 768: 3e-4, 1024: 1.5e-4},
 }
 _ADAMW_RATES = {128: 2e-3, 256: 1e-3, 768: 3e-4, 1024: 1.5e-4}
 _WIDEST_SMALL = 256
