@@ -18,7 +18,7 @@ from benchmarks.lab import kept, tabulate
 from benchmarks.sets import SETS
 
 _ROWS, _LENGTH = 32, 64
-_OUR_STEPS, _PUBLISHED_STEPS = 1000, 3000
+_OUR_STEPS, _PUBLISHED_STEPS = 750, 3000  # Both reach about the same loss.
 _SENTENCE_OBJECTIVES = "sentence_distance", "sentence_reordering"
 
 
