@@ -140,7 +140,7 @@ ASK, WANT, ALSO, THANK, *THINGS = texts.WORDS[:16]
 
 
 @pytest.fixture(scope="module")
-def trained(reference, tmp_path_factory):
+def trained(corpus, tmp_path_factory):
     """The user names one thing a turn."""
     rng, folder = random.Random(0), tmp_path_factory.mktemp("dialogue")
     rows = [
@@ -149,8 +149,11 @@ def trained(reference, tmp_path_factory):
     ]
     train, test = write(folder / "train.jsonl", rows[12:]), write(folder / "test.jsonl", rows[:14])
     settings = {"LEARNING_RATE": 0.01, "SEQ_LEN": 32}
+    # Priming ties two heads to the neighbours, and a writer needs others to read the history.
+    bindings = texts.BRIEF | {"EncoderConfig.heads": 4, "Schedule.tasks": ["knowledge_masking"]}
+    ernie_jax.pretrain(corpus, folder / "run", gin_bindings=bindings, quiet=True)
     ernie_jax.train_dialogue(
-        reference, train, folder / "d", dev=test, epochs=6, gin_bindings=settings
+        folder / "run", train, folder / "d", dev=test, epochs=6, gin_bindings=settings
     )
     return folder / "d", train, test
 
