@@ -170,6 +170,7 @@ def commands(folder: Path, scratch: Path, report: Report) -> None:
             report(place.name, apart(interface, folder, place, limit, f"models/{size}.gin"))
 
 
+_PAPER = "runs/paper.gin"
 _SHORT_RUN = ["TRAIN_STEPS=2", "BATCH_SIZE=2", "Run.eval_batches=0"]
 
 
@@ -178,7 +179,7 @@ def _from_shell(folder: Path, place: Path, limit: int, model: str) -> Result:
     lines: list[list[object]] = [
         ["prepare", folder, "--out", corpus, "--limit", limit],
         ["show", corpus, "--task", "sentence_distance"],
-        ["pretrain", corpus, "--out", run, "--gin_file", model, *flags],
+        ["pretrain", corpus, "--out", run, "--gin_file", model, "--gin_file", _PAPER, *flags],
         ["export", run, "--out", place / "model"],
     ]
     return {str(line[0]): command(*line)["seconds"] for line in lines}
@@ -193,7 +194,7 @@ def _from_python(folder: Path, place: Path, limit: int, model: str) -> Result:
     calls: list[partial[Any]] = [
         partial(prepare, folder, corpus, limit=limit),
         partial(show, corpus, "sentence_distance"),
-        partial(pretrain, corpus, run, gin_files=[model], gin_bindings=_SHORT_RUN),
+        partial(pretrain, corpus, run, gin_files=[model, _PAPER], gin_bindings=_SHORT_RUN),
         partial(export, run, place / "model"),
     ]
     seconds = {}

@@ -86,8 +86,8 @@ def _on_gpu(corpus: str, rehearse: bool) -> Iterator[tuple[str, Callable[[], Res
     yield "base ours", partial(ours, corpus, base)
     yield "base transformers", partial(peer, "as_it_comes", corpus, base, 15, 0.0)
     yield "base tuned-cudnn", partial(peer, "tuned", corpus, base, 30, "cudnn")
-    cudnn = config("base", "masking", 128, 512, 30, **{"Layout.attention": "cudnn"})
-    yield "cudnn ours", partial(ours, corpus, cudnn)
+    hopper = config("base", "masking", 128, 512, 30, **{"Layout.attention": "hopper"})
+    yield "hopper ours", partial(ours, corpus, hopper)
     for rows, length in ((64, 1024), (8, 8192)):
         modern = config("modern_base", "masking", rows, length, 30)
         yield f"modern-{length} ours", partial(ours, corpus, modern)

@@ -191,4 +191,4 @@ def test_an_electra_with_narrow_tables_is_imported_trained_and_exported(
     )
     assert type(pipeline.model).__name__ == "ElectraForSequenceClassification"
     (ours,), (expected,) = ernie_jax.predict(tmp_path / "t", ["the river"]), pipeline("the river")
-    assert ours == pytest.approx(expected, abs=1e-4)
+    assert ours == pytest.approx(expected | {"row": 1}, abs=1e-4)

@@ -64,3 +64,8 @@ def test_mistakes_get_one_line(binding, message):
     with pytest.raises(UserError, match=message) as caught:
         settings.load([], [binding])
     assert "\n" not in str(caught.value)
+
+
+def test_a_name_in_a_dictionary_cannot_bring_statements():
+    with pytest.raises(UserError, match="not the name of a gin setting"):
+        settings.load([], {"import this\nSEED": 1})

@@ -101,6 +101,8 @@ def values_of(cls: type, values: Mapping[str, Any]) -> dict[str, Any]:
 
 def _parse_users(files: GinFiles, bindings: Bindings) -> None:
     if isinstance(bindings, Mapping):
+        for name in (name for name in bindings if not re.fullmatch(r"[\w./]+", name)):
+            raise UserError(f"{name!r} is not the name of a gin setting.")
         bindings = [f"{name} = {value!r}" for name, value in bindings.items()]
     for file in listed(files):
         with _importing_from((path := _find(file)).parent):
