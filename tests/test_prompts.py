@@ -338,7 +338,7 @@ def test_mistakes_name_their_remedy(reference, detecting, marked, tmp_path):
         (reference, {"method": "prompt", "prompt": marked[0]}, "holds no finished prompt"),
         (reference, {"method": "prompt", "kind": "regression"}, "--method is head"),
         (reference, {"cue": "topic"}, "--cue is of no use"),
-        (reference, {"shots": 151}, r"is 151, but .* has 1\d\d example"),
+        (reference, {"shots": 151}, "has 139 example"),  # Eleven of its 150 are dev rows.
     ):
         with pytest.raises(UserError, match=message):
             ernie_jax.finetune(model, *marked[:2], tmp_path, **wishes)
