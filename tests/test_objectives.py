@@ -180,7 +180,7 @@ def test_reordering(corpus, source):
 
 
 def test_reordering_with_more_pieces(corpus):
-    examples = show(corpus, "sentence_reordering", 2000, **{"SentenceReordering.pieces": 4})
+    examples = show(corpus, "sentence_reordering", 8000, **{"SentenceReordering.pieces": 4})
     assert {e["labels"]["sentence_reordering"] for e in examples} == set(range(1 + 2 + 6 + 24))
 
 

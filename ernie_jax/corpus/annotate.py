@@ -14,7 +14,7 @@ from ernie_jax.corpus.entities import EntityFinder
 from ernie_jax.corpus.hashing import Indices, Keys, key_of
 from ernie_jax.corpus.marks import mark_pieces
 from ernie_jax.corpus.pieces import encoder_for
-from ernie_jax.corpus.sentences import split_sentences
+from ernie_jax.corpus.sentences import split_paragraphs
 from ernie_jax.corpus.shard import Shard
 from ernie_jax.corpus.vocabulary import Vocabulary
 from ernie_jax.corpus.words import Text
@@ -45,11 +45,15 @@ class Fitted:
         return cls(Vocabulary(definition), arrays["phrases"], arrays["marker_rates"], entities)
 
 
-def sentences_of(documents: Sequence[Document]) -> tuple[list[str], Indices]:
-    """All sentences, and the index of each document's first, then their number."""
-    split = [split_sentences(document.text, document.by_line) for document in documents]
-    sentences = [sentence for document in split for sentence in document]
-    return sentences, ragged.offsets_of([len(document) for document in split])
+def sentences_of(documents: Sequence[Document]) -> tuple[list[str], Indices, Indices]:
+    """All sentences, and the offsets among them of the documents and of the paragraphs."""
+    split = [split_paragraphs(document.text, document.by_line) for document in documents]
+    paragraphs = [paragraph for document in split for paragraph in document]
+    return (
+        [sentence for paragraph in paragraphs for sentence in paragraph],
+        ragged.offsets_of([sum(map(len, document)) for document in split]),
+        ragged.offsets_of(list(map(len, paragraphs))),
+    )
 
 
 def join(segments: Sequence[str]) -> tuple[Text, Indices]:
@@ -61,7 +65,7 @@ def annotate_text(
     documents: Sequence[Document], groups: Indices, fitted: Fitted, stand_in: bool
 ) -> Shard:
     key = key_of(documents[0].text)
-    sentences, firsts = sentences_of(documents)
+    sentences, firsts, paragraphs = sentences_of(documents)
     pairs = list(discourse.mine_pairs(sentences, firsts, fitted.marker_rates, key))
     titles = [document.title for document in documents] if stand_in else []
     extras = [text + "\n" for text in [*(pair.second for pair in pairs), *titles]]
@@ -86,7 +90,7 @@ def annotate_text(
             key,
         ).T
         ranked = encoded.pairs(title[query], lead[result], lead_end[result], label)
-    return encoded.shard(groups, marked, ranked)
+    return encoded.shard(paragraphs, groups, marked, ranked)
 
 
 def annotate_clicks(rows: Sequence[Document], groups: Indices, fitted: Fitted) -> Shard:
@@ -98,7 +102,7 @@ def annotate_clicks(rows: Sequence[Document], groups: Indices, fitted: Fitted) -
         _keys(queries), _keys(results), clicked, groups, key_of(queries[0])
     ).T
     pairs = encoded.pairs(query, len(rows) + result, len(rows) + result + 1, label)
-    return encoded.shard(groups[:0], _NO_PAIRS, pairs)
+    return encoded.shard(encoded.documents, groups[:0], _NO_PAIRS, pairs)
 
 
 def _keys(texts: Sequence[str]) -> Keys:
@@ -135,11 +139,13 @@ class _Encoded:
         rows: Indices = np.column_stack([spans, labels])[filled]
         return rows
 
-    def shard(self, groups: Indices, marked: Indices, ranked: Indices) -> Shard:
+    def shard(
+        self, paragraphs: Indices, groups: Indices, marked: Indices, ranked: Indices
+    ) -> Shard:
         # A tokenizer may drop all of a sentence's characters, or all of a document's.
         sentences = np.unique(self.bounds[: self.documents[-1] + 1])
         firsts = np.searchsorted(sentences, self.bounds[self.documents])
         documents, groups = np.unique(firsts), groups[np.diff(firsts) > 0]
-        return Shard(
-            self.tokens, self.flags, self.next_use, sentences, documents, groups, marked, ranked
-        )
+        paragraphs = np.unique(np.searchsorted(sentences, self.bounds[paragraphs]))
+        by_token = self.tokens, self.flags, self.next_use
+        return Shard(*by_token, sentences, paragraphs, documents, groups, marked, ranked)

@@ -53,7 +53,8 @@ class Request:
     def key(self) -> str:
         """Equal for requests that make the same corpus."""
         inputs = [[i.identity for i in some] for some in (self.text, self.validation, self.clicks)]
-        return f"{key_of(__version__, inputs, replace(self, text=(), validation=(), clicks=())):x}"
+        options = replace(self, text=(), validation=(), clicks=())
+        return f"{key_of(__version__, store.VERSION, inputs, options):x}"
 
 
 def build(
@@ -157,7 +158,7 @@ def _fit(sample: Sequence[Slice], sizes: Indices, request: Request) -> annotate.
     if request.vocabulary:
         languages = np.concatenate([entries["language"] for _, entries in sample])
         require_coverage(request.vocabulary, documents, languages, sizes)
-    sentences, _ = annotate.sentences_of(documents)
+    sentences, *_ = annotate.sentences_of(documents)
     text, starts = annotate.join(sentences + [d.title + "\n" for d in documents if d.title])
     words = find_words(text, starts)
     # A small text cannot teach a large vocabulary, so the default grows with the sample.

@@ -26,18 +26,30 @@ _CHINESE_STOP = re.compile(r"[。！？]+[”’」』）》】]*\s*(?=[^\W_])")
 
 def split_sentences(text: str, by_line: bool = False) -> list[str]:
     """Sentences with the white space after them, which join to the text and a line end."""
+    return [sentence for paragraph in split_paragraphs(text, by_line) for sentence in paragraph]
+
+
+def split_paragraphs(text: str, by_line: bool = False) -> list[list[str]]:
+    """Each paragraph's sentences. A paragraph of one sentence is joined to a neighbour."""
     if by_line:
-        return [line + "\n" for line in text.split("\n")]
-    sentences: list[str] = []
+        return [[line + "\n" for line in text.split("\n")]]
+    paragraphs: list[list[str]] = []
     parts = _BLANK_LINE.split(text)
     for block, gap in zip(parts[::2], [*parts[1::2], ""], strict=True):
-        paragraphs = _paragraphs(block.split("\n"))
-        for sentence in [*(s for p in paragraphs for s in _segment(p)), gap]:
-            if sentence.strip():
-                sentences.append(sentence)
-            elif sentences:
-                sentences[-1] += sentence
-    return sentences
+        for segments in [*map(_segment, _paragraphs(block.split("\n"))), [gap]]:
+            count = len(segments) - sum(map(_is_space, segments))
+            if count and (not paragraphs or min(count, len(paragraphs[-1])) > 1):
+                paragraphs.append([])
+            for segment in segments:
+                if not _is_space(segment):
+                    paragraphs[-1].append(segment)
+                elif earlier := next(filter(None, reversed(paragraphs)), None):
+                    earlier[-1] += segment
+    return paragraphs
+
+
+def _is_space(segment: str) -> bool:
+    return not segment.strip()
 
 
 def _segment(paragraph: str) -> list[str]:

@@ -36,7 +36,8 @@ class Shard:
     # back to the first, so the uses form a ring and a word used once holds 0.
     next_use: NDArray[np.int32]
     sentences: NDArray[np.int64]  # Each sentence's first token, then the end of the last.
-    documents: NDArray[np.int64]  # Each document's first sentence, then their number.
+    paragraphs: NDArray[np.int64]  # Each paragraph's first sentence, then their number.
+    documents: NDArray[np.int64]  # Likewise for documents.
     groups: NDArray[np.int64]  # Documents of one language and source share a number.
     # Mined pairs, a row each: the first part's start and end, the second's, and the class.
     discourse: NDArray[np.int64]
@@ -71,6 +72,7 @@ class Shard:
             start, end = about["data_offsets"]
             data = memoryview(content)[body + start : body + end]
             arrays[name] = np.frombuffer(data, _DTYPES[about["dtype"]]).reshape(about["shape"])
+        arrays.setdefault("paragraphs", arrays["documents"])  # Version 1 marks none.
         return cls(**arrays)
 
 

@@ -15,7 +15,7 @@ from ernie_jax.corpus import shard_cache
 from ernie_jax.corpus.shard import Shard
 from ernie_jax.corpus.vocabulary import Vocabulary
 
-VERSION = 1
+VERSION = 2
 MANIFEST = "corpus.json"
 TRAIN, VALIDATION = "train", "validation"
 

@@ -1,4 +1,4 @@
-"""Sentence reordering: a passage is cut at sentence ends and shuffled. In which order?"""
+"""Sentence reordering: a paragraph is cut at sentence ends and shuffled. In which order?"""
 
 import itertools
 from collections import Counter
@@ -74,16 +74,19 @@ class ShuffledPassages(Source):
     def _passages(self, shard: Shard, row_length: int, key: int) -> tuple[Indices, Indices]:
         """Each passage's first sentence and its number of sentences.
 
+        A passage is a paragraph, or a part of a long one. In a stretch that starts anywhere, no
+        piece looks more like the first than another does, and a small model learns nothing.
+
         Passages are sized in sentences. Sized in tokens, each would open with the sentence that
         was too long for the one before, and the longest piece would tend to be the first.
         """
-        sizes, tokens = np.diff(shard.documents), np.diff(shard.sentences[shard.documents])
+        sizes, tokens = np.diff(shard.paragraphs), np.diff(shard.sentences[shard.paragraphs])
         most = (_LONGEST_PASSAGE * row_length * sizes / tokens).astype(np.int64)
         wanted = self.pieces + below(key, np.maximum(most - self.pieces + 1, 1))
         counts = np.maximum(np.minimum(-(-sizes // wanted), sizes // self.pieces), sizes > 1)
-        document, number = ragged.owners_of(counts), ragged.ranges(0 * counts, counts)
-        first, end = ((number + i) * sizes[document] // counts[document] for i in (0, 1))
-        return shard.documents[document] + first, end - first
+        paragraph, number = ragged.owners_of(counts), ragged.ranges(0 * counts, counts)
+        first, end = ((number + i) * sizes[paragraph] // counts[paragraph] for i in (0, 1))
+        return shard.paragraphs[paragraph] + first, end - first
 
     def _cuts(self, size: Indices, pieces: Indices, key: int) -> Indices:
         """Sorted bounds of the pieces, every choice equally likely (Floyd's sampling)."""
