@@ -13,7 +13,7 @@ from benchmarks.downstream import Job
 from benchmarks.harness import Result
 from benchmarks.sets import SETS
 from ernie_jax.adapt.kinds.kind import Example, Prediction
-from ernie_jax.adapt.labelled import Labelled
+from ernie_jax.adapt.labelled import LabelledData
 from ernie_jax.train.config import Optimizer
 
 ON_GPU = torch.cuda.is_available()
@@ -28,7 +28,7 @@ def finetune(job: Job) -> Result:
     """`Trainer`, padding each batch to its longest example and scoring after each epoch."""
     transformers.set_seed(job.seed)
     which, usual = SETS[job.set], Optimizer()
-    task = Labelled.read(*which.files(job.data), None, (), which.label_field, "utf-8")
+    task = LabelledData.read(*which.files(job.data), None, (), which.label_field, "utf-8")
     encode, suffix, collator = _BY_KIND[task.kind.name]
     tokenizer = transformers.AutoTokenizer.from_pretrained(job.model)
     model = getattr(transformers, f"AutoModelFor{suffix}").from_pretrained(
@@ -72,7 +72,9 @@ def finetune(job: Job) -> Result:
     return {which.metric: max(line[key] for line in trainer.state.log_history if key in line)}
 
 
-def _sequences(examples: Sequence[Example], task: Labelled, tokenizer: Any, length: int) -> Encoded:
+def _sequences(
+    examples: Sequence[Example], task: LabelledData, tokenizer: Any, length: int
+) -> Encoded:
     """As in run_glue.py."""
     texts = map(list, zip(*(example.texts for example in examples), strict=True))
     encoded, names = tokenizer(*texts, truncation=True, max_length=length), task.kind.outputs
@@ -87,7 +89,7 @@ def _sequences(examples: Sequence[Example], task: Labelled, tokenizer: Any, leng
     return _features(encoded), decode
 
 
-def _words(examples: Sequence[Example], task: Labelled, tokenizer: Any, length: int) -> Encoded:
+def _words(examples: Sequence[Example], task: LabelledData, tokenizer: Any, length: int) -> Encoded:
     """As in run_ner.py: each word is tokenized alone, and its first piece is labelled."""
     words = [[e.texts[0][start:end] for start, end in e.source] for e in examples]
     encoded = tokenizer(words, is_split_into_words=True, truncation=True, max_length=length)
@@ -108,7 +110,9 @@ def _words(examples: Sequence[Example], task: Labelled, tokenizer: Any, length: 
     return _features(encoded), decode
 
 
-def _questions(examples: Sequence[Example], task: Labelled, tokenizer: Any, length: int) -> Encoded:
+def _questions(
+    examples: Sequence[Example], task: LabelledData, tokenizer: Any, length: int
+) -> Encoded:
     """As in run_qa.py."""
     questions, contexts = map(list, zip(*(example.texts for example in examples), strict=True))
     windows = {"max_length": length, "stride": min(128, length // 3), "truncation": "only_second"}

@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import Report, Result
-from ernie_jax.corpus import annotate
-from ernie_jax.corpus.columns import Column
-from ernie_jax.corpus.entities import EntityFinder
-from ernie_jax.corpus.tables import read_rows
+from ernie_jax.corpus.annotate import annotator
+from ernie_jax.corpus.annotate.entities import EntityFinder
+from ernie_jax.io.tables.columns import Column
+from ernie_jax.io.tables.formats import read_rows
 
 SPACES = {"wnut17": " ", "uner_zh": ""}
 Span = tuple[int, int]
@@ -37,7 +37,7 @@ def labelled(path: Path, space: str) -> tuple[list[str], set[Span]]:
 
 
 def predicted(sentences: list[str]) -> set[Span]:
-    text, starts = annotate.join(sentences)
+    text, starts = annotator.join(sentences)
     words, (inside, continues) = EntityFinder().find(text, starts, np.zeros(1, np.int64), ())
     first, last = inside & ~continues, inside & ~np.append(continues[1:], False)
     return set(zip(words.starts[first].tolist(), words.ends[last].tolist(), strict=True))

@@ -20,7 +20,7 @@ from benchmarks.lab import kept, tabulate, workers_for
 from benchmarks.sets import write_rows
 from ernie_jax.adapt.config import MetaPrompt
 from ernie_jax.adapt.kinds.kind import Example
-from ernie_jax.adapt.labelled import Labelled, draw_shots
+from ernie_jax.adapt.labelled import LabelledData, draw_shots
 from ernie_jax.corpus.hashing import key_of
 
 _SEEDS, _CHOOSING_SEED = range(5), 100
@@ -64,7 +64,7 @@ class Lab:
 
     def split(self, name: str) -> None:
         train, test = (next((self.data / name).glob(f"{s}.*")) for s in ("train", SETS[name].test))
-        task = Labelled.read(train, test, "classification", (), None, "utf-8")
+        task = LabelledData.read(train, test, "classification", (), None, "utf-8")
         parts: dict[str, list[Example]] = {"test": list(task.dev)}
         for example in task.train:
             parts.setdefault(_PARTS[key_of(*example.texts) % len(_PARTS)], []).append(example)

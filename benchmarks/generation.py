@@ -15,10 +15,10 @@ import ernie_jax
 from benchmarks.lab import kept, tabulate, workers_for
 from benchmarks.sets import write_rows
 from ernie_jax.adapt.generation.scoring import overlap
-from ernie_jax.adapt.labelled import Labelled
-from ernie_jax.corpus import lines
+from ernie_jax.adapt.labelled import LabelledData
 from ernie_jax.corpus.hashing import key_of
-from ernie_jax.train.run_folder import RunFolder
+from ernie_jax.io import lines
+from ernie_jax.train.storage.run_folder import RunFolder
 
 _SEEDS = (0, 1, 2)
 # The method, its settings, and the weight of similarity in each of its rows.
@@ -90,7 +90,7 @@ class Lab:
 
     def references(self, split: str) -> dict[str, list[str]]:
         path, found = self.data / "e2e" / f"{split}.tsv.xz", dict[str, list[str]]()
-        for example in Labelled.read(path, path, "generation", (), None, "utf-8").dev:
+        for example in LabelledData.read(path, path, "generation", (), None, "utf-8").dev:
             found.setdefault(example.texts[0], []).append(example.label)
         return found
 

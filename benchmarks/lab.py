@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from ernie_jax import files
+from ernie_jax.io import files
 
 Scores = Mapping[str, Sequence[float]]  # By column, a value for each seed.
 

@@ -15,7 +15,7 @@ from benchmarks.harness import Result, throughput
 from benchmarks.methods import BEAMS, EXAMPLES, PROMPT, TASKS, WARMING, WRITTEN, Job, timed
 from ernie_jax.hub.export import transformers_config
 from ernie_jax.model.config import EncoderConfig
-from ernie_jax.workflows.start import Start
+from ernie_jax.workflows.opening import open_model
 
 _DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 _NAMES = list(SETS["sst5"].names.values())
@@ -53,7 +53,7 @@ def _rtd(job: Job, model: Any) -> tuple[list[Any], Step]:
     writer.generator_lm_head.weight = judge.electra.embeddings.word_embeddings.weight
 
     def step() -> tuple[torch.Tensor, int]:
-        ids = torch.randint(model.encoder.pieces, (job.batch, job.length), device=_DEVICE)
+        ids = torch.randint(model.encoder.vocab_size, (job.batch, job.length), device=_DEVICE)
         hidden = torch.rand(ids.shape, device=_DEVICE) < 0.15
         states = writer.electra(ids.masked_fill(hidden, 4)).last_hidden_state[hidden]
         logits = writer.generator_lm_head(writer.generator_predictions(states))
@@ -112,7 +112,7 @@ def _prompt(job: Job, model: Any, meta: bool = False) -> tuple[list[Any], Step]:
 
 
 def train(name: str, job: Job) -> Result:
-    model = Start.open(job.model).model
+    model = open_model(job.model)
     make = {"rtd": _rtd, "dpt": _dpt, "prompt": _prompt}.get(name)
     weights, step = make(job, model) if make else _prompt(job, model, meta=True)
     optimizer = torch.optim.AdamW(weights, 1e-4, fused=True)
@@ -133,10 +133,10 @@ def train(name: str, job: Job) -> Result:
 
 def generate(name: str, job: Job, batch: int) -> Result:
     """GPT-2 of the same layers, width and vocabulary, with its cache, on batches of like length."""
-    model = Start.open(job.model).model
+    model = open_model(job.model)
     shape, texts = model.encoder, sorted(job.distinct_sources(), key=len)
     config = transformers.GPT2Config(
-        vocab_size=shape.pieces,
+        vocab_size=shape.vocab_size,
         n_embd=shape.width,
         n_layer=shape.layers,
         n_head=shape.heads,

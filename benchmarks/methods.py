@@ -19,7 +19,9 @@ import numpy as np
 import ernie_jax
 from benchmarks.few_shot import SETS
 from benchmarks.harness import Report, Result, apart, spread, throughput
-from ernie_jax.adapt.labelled import Labelled
+from ernie_jax.adapt.labelled import LabelledData
+from ernie_jax.settings.downstream import configure
+from ernie_jax.workflows.opening import open_model
 
 PROMPT, TASKS, EXAMPLES, BEAMS, WRITTEN = 20, 5, 4, 4, 32
 WARMING = 3
@@ -34,9 +36,9 @@ class Job(NamedTuple):
     length: int
     sources: int
 
-    def examples(self, name: str) -> Labelled:
+    def examples(self, name: str) -> LabelledData:
         train, dev = (next((self.data / name).glob(f"{s}.*")) for s in ("train", "dev"))
-        return Labelled.read(train, dev, None, (), None, "utf-8")
+        return LabelledData.read(train, dev, None, (), None, "utf-8")
 
     def distinct_sources(self) -> list[str]:
         return list(dict.fromkeys(e.texts[0] for e in self.examples("e2e").train))[: self.sources]
@@ -65,32 +67,32 @@ def train(name: str, job: Job) -> Result:
 def generate(name: str, job: Job) -> Result:
     """Nothing may end early, so that both sides write as much."""
     from ernie_jax.adapt.config import Decoding
+    from ernie_jax.adapt.generation.batch_decoder import BatchDecoder
     from ernie_jax.adapt.generation.cache import read_source
-    from ernie_jax.adapt.generation.decoding import Marks, decode
-    from ernie_jax.adapt.generation.writer import Writer
+    from ernie_jax.adapt.generation.decoding import SpecialIds, decode
     from ernie_jax.adapt.kinds import Generation
-    from ernie_jax.workflows.downstream import Downstream
-    from ernie_jax.workflows.start import Start
 
-    start = Start.open(job.model).keeping("vocabulary")
+    start = open_model(job.model).with_only_head("vocabulary", "output")
     how = Decoding(BEAMS if "beam" in name else 1)
-    marks = Marks(**start.model.vocabulary.special)
-    bias = start.model.parameters["heads.output.bias"].copy()
-    bias[marks.sep] = -1e4
-    downstream = Downstream(start.adding({"heads.output.bias": bias}), (), Generation.defaults())
+    special_ids = SpecialIds(**start.vocabulary.special)
+    bias = start.parameters["heads.output.bias"].copy()
+    bias[special_ids.sep] = -1e4
+    downstream = configure(
+        start.with_weights({"heads.output.bias": bias}), (), Generation.defaults()
+    )
     engine, weights = downstream.load([Generation().head])
 
     def write(model: Any, batch: Any, backend: Any) -> Any:
         cache, _ = read_source(model, batch[0], backend)
-        return decode(model, cache, backend, marks, how, WRITTEN - 1, batch[1])
+        return decode(model, cache, backend, special_ids, how, WRITTEN - 1, batch[1])
 
-    writer, texts = Writer(write, how.width, engine), job.distinct_sources()
+    decoder, texts = BatchDecoder(write, how.width, engine), job.distinct_sources()
 
     def run() -> None:
-        windows = downstream.cutter.truncating([[text] for text in texts])
-        writer(weights, [window.tokens for window in windows], np.zeros(len(texts), np.uint32))
+        windows = downstream.tokenizer.truncate([[text] for text in texts])
+        decoder(weights, [window.tokens for window in windows], np.zeros(len(texts), np.uint32))
 
-    return timed(run, texts) | {"batch": writer.most_rows}
+    return timed(run, texts) | {"batch": decoder.most_rows}
 
 
 def timed(run: Any, texts: Sequence[str]) -> Result:

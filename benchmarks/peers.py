@@ -18,8 +18,9 @@ from ernie_jax.data.schema import UNSCORED
 from ernie_jax.data.stream import Example, Stream
 from ernie_jax.hub.export import transformers_config
 from ernie_jax.hub.modernbert import SPECIAL_ROLES
+from ernie_jax.settings.pretraining import make_curriculum
 from ernie_jax.train.config import Run
-from ernie_jax.workflows.curriculum import Curriculum
+from ernie_jax.train.curriculum import Curriculum
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 MASKING = "knowledge_masking"
@@ -29,7 +30,7 @@ Tensors = dict[str, torch.Tensor]
 
 
 def as_it_comes(corpus: str, run: Run, steps: int, attention_dropout: float) -> Result:
-    plan = Curriculum(Corpus(corpus), run)
+    plan = make_curriculum(Corpus(corpus), run)
     model = _model(plan, attention_probs_dropout_prob=attention_dropout)
 
     def loss(batch: Tensors) -> Any:
@@ -40,7 +41,7 @@ def as_it_comes(corpus: str, run: Run, steps: int, attention_dropout: float) -> 
 
 def modernbert(corpus: str, run: Run, steps: int) -> Result:
     """With its option to run the head on masked positions only, and SDPA attention."""
-    plan = Curriculum(Corpus(corpus), run)
+    plan = make_curriculum(Corpus(corpus), run)
     config = transformers_config(plan.run.encoder, "modernbert") | {"sparse_prediction": True}
     special = plan.corpus.vocabulary.special
     config |= {f"{name}_token_id": special[role] for name, role in SPECIAL_ROLES.items()}
@@ -59,8 +60,8 @@ def tuned(corpus: str, run: Run, steps: int, variant: str, microbatches: int = 1
     masked positions only. `variant` is "eager", "compiled", or "cudnn" (compiled, with cuDNN's
     flash attention).
     """
-    plan = Curriculum(Corpus(corpus), run)
-    model = _model(plan, vocab_size=plan.run.encoder.padded_pieces)
+    plan = make_curriculum(Corpus(corpus), run)
+    model = _model(plan, vocab_size=plan.run.encoder.padded_vocab_size)
     prepare: Any = (lambda f: f) if variant == "eager" else torch.compile
 
     @prepare
@@ -100,7 +101,7 @@ def tuned(corpus: str, run: Run, steps: int, variant: str, microbatches: int = 1
 
 def grouped_by_length(corpus: str, run: Run) -> Result:
     """transformers on every example of a run, in batches of like length and of our size."""
-    plan = Curriculum(Corpus(corpus), run)
+    plan = make_curriculum(Corpus(corpus), run)
     model = _model(plan)
     width, levels = run.encoder.width, {head.name: head.level for head in plan.heads}
     model.pooler = torch.nn.Linear(width, width, device=DEVICE)
@@ -132,7 +133,7 @@ def _model(plan: Curriculum, **changes: Any) -> Any:
 
 def _full_rows(plan: Curriculum, steps: int) -> Iterator[dict[str, np.ndarray]]:
     """Our rows as single examples with no padding, so that the peer needs no attention mask."""
-    plan = Curriculum(plan.corpus, replace(plan.run, steps=steps + _WARM_UP))
+    plan = make_curriculum(plan.corpus, replace(plan.run, steps=steps + _WARM_UP))
     for step in range(1, plan.steps + 1):
         batch = plan.batch(step)
         positions, hidden, _ = batch.targets[MASKING]

@@ -41,7 +41,7 @@ def published(corpus: Path, out: Path, seed: int, steps: int) -> Result:
     import torch
     import transformers
 
-    from ernie_jax.corpus.blend import blend_of, sample_text
+    from ernie_jax.corpus.store.blend import blend_of, sample_text
 
     transformers.set_seed(seed)
     tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(corpus)

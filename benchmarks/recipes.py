@@ -15,7 +15,7 @@ from typing import Any
 import ernie_jax
 from benchmarks.lab import Scores, tabulate, workers_for
 from benchmarks.sets import SETS
-from ernie_jax import files
+from ernie_jax.io import files
 
 _FOUR = ["knowledge_masking", "capitalization", "token_document", "sentence_reordering"]
 _SEEDS = (0, 1, 2)

@@ -18,7 +18,7 @@ _LENGTH, _PARAGRAPHS, _SHORTEST_PARAGRAPH = 64, 1000, 400
 _SHOTS, _EPOCHS, _BATCH, _RATES = 512, 8, 32, (7e-4, 2e-3)
 _SIDES = "sentence_good", "sentence_bad"
 
-Labelled = list[tuple[str, str]]
+LabelledData = list[tuple[str, str]]
 
 
 def read_json_lines(path: Path) -> list[Any]:
@@ -26,7 +26,7 @@ def read_json_lines(path: Path) -> list[Any]:
         return [json.loads(line) for line in file]
 
 
-def read_labelled(path: Path) -> Labelled:
+def read_labelled(path: Path) -> LabelledData:
     """Each row's text, from all its other columns, and its label."""
     with lzma.open(path, "rt") as file:
         header, *rows = (line.rstrip("\n").split("\t") for line in file)
@@ -63,7 +63,7 @@ class Judge:
             sums[which] = self._log_probabilities(rows, hidden).reshape(-1, inner).sum(1)
         return float(100 * (sums[::2] > sums[1::2]).mean())
 
-    def few_shot(self, train: Labelled, dev: Labelled, seed: int) -> float:
+    def few_shot(self, train: LabelledData, dev: LabelledData, seed: int) -> float:
         """Accuracy after tuning on 512 examples, at the better of two rates."""
         shots = random.Random(seed).sample(train, _SHOTS)
         return max(self._tuned_accuracy(shots, dev, rate, seed) for rate in _RATES)
@@ -82,7 +82,9 @@ class Judge:
             found.append(-functional.cross_entropy(logits, ids[mask], reduction="none"))
         return torch.cat(found).cpu().numpy()
 
-    def _tuned_accuracy(self, train: Labelled, dev: Labelled, rate: float, seed: int) -> float:
+    def _tuned_accuracy(
+        self, train: LabelledData, dev: LabelledData, rate: float, seed: int
+    ) -> float:
         """Mean pooling and a new linear head, with a short warm-up and a linear decay."""
         torch.manual_seed(seed)
         classes = sorted({label for _, label in train + dev})

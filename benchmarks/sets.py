@@ -10,8 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ernie_jax import files
-from ernie_jax.corpus import lines
+from ernie_jax.io import files, lines
 
 
 class Set(NamedTuple):

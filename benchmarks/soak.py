@@ -15,8 +15,8 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from ernie_jax.train.checkpoints import read_item
-from ernie_jax.train.run_folder import RunFolder
+from ernie_jax.train.storage.checkpoints import read_item
+from ernie_jax.train.storage.run_folder import RunFolder
 
 _STEPS_A_KILL = 30
 _SETTINGS = {

@@ -23,11 +23,12 @@ import numpy as np
 import orjson
 
 from benchmarks.harness import Report, Result, apart, spread
-from ernie_jax.corpus.inputs import find_inputs
-from ernie_jax.corpus.readers import Options
+from ernie_jax.corpus.build.inputs import find_inputs
+from ernie_jax.corpus.build.readers import Options
 from ernie_jax.corpus.store import Corpus
+from ernie_jax.settings.pretraining import make_curriculum
 from ernie_jax.train.config import Run
-from ernie_jax.workflows.curriculum import Curriculum
+from ernie_jax.train.curriculum import Curriculum
 
 BERT = "google-bert/bert-base-uncased"
 _REPEATS = 3
@@ -86,7 +87,7 @@ def collate(folder: Path) -> Result:
 
 
 def _curriculum(corpus: Path, **settings: Any) -> Curriculum:
-    return Curriculum(Corpus(corpus), Run(use_seqio=False, **settings))
+    return make_curriculum(Corpus(corpus), Run(use_seqio=False, **settings))
 
 
 def load(corpus: Path) -> Result:

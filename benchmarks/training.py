@@ -19,9 +19,9 @@ import numpy as np
 
 import ernie_jax
 from benchmarks.harness import Report, Result, apart, throughput
+from ernie_jax.settings.arguments import PretrainArguments
+from ernie_jax.settings.pretraining import ResolvedRun
 from ernie_jax.train.hardware import Hardware
-from ernie_jax.workflows.order import Order
-from ernie_jax.workflows.request import Request
 
 _WARM_UP = 4
 Config = tuple[list[str], dict[str, Any]]
@@ -57,8 +57,8 @@ def peer(name: str, corpus: str, config: Config, *arguments: Any) -> Result:
     """The peer has the shape and the settings that `pretrain` would choose."""
     from benchmarks import peers
 
-    request = Request.read(corpus, None, (), *config)
-    run = Order.new(request, Hardware("cpu", "cpu", 1)).curriculum.run
+    request = PretrainArguments.parse(corpus, None, (), *config)
+    run = ResolvedRun.new(request, Hardware("cpu", "cpu", 1)).curriculum.run
     result: Result = getattr(peers, name)(corpus, run, *arguments)
     return result
 

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 
 from ernie_jax.errors import UserError
 from ernie_jax.launch.job import Job
-from ernie_jax.topology import Topology
+from ernie_jax.train.planning.topology import Topology
 
 # Kubernetes adds a suffix to name each pod, and allows 63 characters.
 _NAME = r"[a-z]([a-z0-9-]{0,38}[a-z0-9])?"

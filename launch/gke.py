@@ -7,7 +7,7 @@ from typing import Any
 from ernie_jax.errors import FINAL, UserError
 from ernie_jax.launch import cloud
 from ernie_jax.launch.job import COORDINATOR, PROCESS_ID, PROCESSES, Job
-from ernie_jax.topology import Topology
+from ernie_jax.train.planning.topology import Topology
 
 ACCELERATORS = {
     "v4": "tpu-v4-podslice",

@@ -14,7 +14,7 @@ from ernie_jax.launch.job import (
     assignments,
     long_options,
 )
-from ernie_jax.topology import Topology
+from ernie_jax.train.planning.topology import Topology
 
 RUNTIMES = {
     "v4": "tpu-ubuntu2204-base",

@@ -1,7 +1,9 @@
 """A user's own `seqio.Task` as one of a run's tasks."""
 
 import itertools
+import math
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -9,14 +11,15 @@ from typing import Any, cast
 
 import numpy as np
 
-from ernie_jax.tensorflow_setup import tf
+from ernie_jax.io.tensorflow_setup import tf
 
 # isort: split
 import seqio
 
 from ernie_jax.corpus.hashing import Indices, key_of
 from ernie_jax.corpus.store import TRAIN, Corpus
-from ernie_jax.corpus.vocabulary import Vocabulary
+from ernie_jax.corpus.store.vocabulary import Vocabulary
+from ernie_jax.data import packing
 from ernie_jax.data.block import Block
 from ernie_jax.data.objective import Objective
 from ernie_jax.data.schema import UNSCORED, Head, Level, example_slots
@@ -25,7 +28,7 @@ from ernie_jax.errors import UserError
 from ernie_jax.tasks import registry
 
 _PROBE = "The same Tokenizer, 1999? 北京"
-_EXAMPLES_TO_SEE = 64
+_EXAMPLES_TO_SEE, _EXAMPLES_TO_PACK = 64, 1024
 _MOST_HIDDEN = 0.5
 _MOST_SENTENCE_IDS = 4
 Example = Mapping[str, np.ndarray]
@@ -73,6 +76,23 @@ def _our_name(name: str) -> str:
 def registered() -> list[str]:
     names = seqio.TaskRegistry.names()
     return [n for n in names if not isinstance(seqio.TaskRegistry.get(n), registry.CorpusTask)]
+
+
+def mixture_rates(name: str, corpora: Iterable[Corpus]) -> dict[str, float] | None:
+    """Returns the tasks of a user's seqio mixture, with their rates; None if there is no such."""
+    if name not in seqio.MixtureRegistry.names():
+        return None
+    mixture, rates = seqio.MixtureRegistry.get(name), Counter[str]()
+    for task in mixture.tasks:
+        is_ours = isinstance(task, registry.CorpusTask)
+        if is_ours and task.corpus.fingerprint not in {corpus.fingerprint for corpus in corpora}:
+            raise UserError(
+                f"The mixture {name} reads {task.corpus.folder}; give pretrain that too."
+            )
+        rates[task.task.name if is_ours else task.name] += mixture.get_rate(task)
+    if not +rates:
+        raise UserError(f"The mixture {name} has no task with a rate above 0.")
+    return dict(+rates)
 
 
 def _objective(task: seqio.Task, vocabulary: Vocabulary, length: int) -> PlainObjective:
@@ -180,44 +200,42 @@ class PlainStream:
 
     def _pack(self, seed: int, epochs: int | None) -> Iterator[list[Example]]:
         length, head = self._length, self._head
-        limits = np.array([length, example_slots(length), head.slots(length)])
-        row: list[Example] = []
-        used = 0 * limits
         with _naming_failure(self._task):
-            examples = _examples(self._task, length, self._split, seed, epochs)
+            dataset = _examples(self._task, length, self._split, seed, epochs)
             convert = FeatureConverter(self._vocabulary, cast(Level, head.level))
-            for example in convert(
-                examples, {"inputs": length, "targets": length}
-            ).as_numpy_iterator():
-                needs = len(example["inputs"]), 1, (example["targets"] != UNSCORED).sum()
-                self._check(example, all(needs <= limits))
-                if (used + needs > limits).any():
-                    yield row
-                    row, used = [], 0 * limits
-                row, used = [*row, example], used + needs
-        yield from filter(None, [row])
+            examples = convert(dataset, {"inputs": length, "targets": length}).as_numpy_iterator()
+            while some := list(itertools.islice(examples, _EXAMPLES_TO_PACK)):
+                rows = packing.best_fit(list(map(self._size, some)), range(len(some)), length)
+                yield from ([some[number] for number in row] for row in rows)
 
-    def _check(self, example: Example, fits: bool) -> None:
+    def _size(self, example: Example) -> int:
+        """Checks an example, and returns the room it takes: by its tokens, slot or labels."""
         ids = example["inputs"]
         if ids.min() < 0 or ids.max() >= len(self._vocabulary.pieces):
             raise ValueError("its inputs have ids that the corpus's vocabulary lacks.")
         if self._head.level == "sentence" and example["targets"].size != 1:
             raise ValueError("some examples have one target, and others do not.")
-        if not fits:
+        labels, room = int((example["targets"] != UNSCORED).sum()), self._head.slots(self._length)
+        if labels > room:
             raise ValueError("it hides more than half of a row.")
+        share = max(labels / room, 1 / example_slots(self._length))
+        return max(len(ids), math.ceil(share * self._length))
 
     def _rows(self, rows: Sequence[Sequence[Example]], count: int) -> Rows:
-        block = Block.empty(self._vocabulary, count, self._length)
-        by_example = self._head.level == "sentence"
-        labels = np.full_like(block.classes if by_example else block.tokens, UNSCORED)
-        for row, examples in enumerate(rows):
-            end = 0
-            for slot, example in enumerate(examples):
-                start, end = end, end + len(example["inputs"])
-                span = row, slice(start, end)
-                block.tokens[span] = example["inputs"]
-                block.sentence_ids[span] = example["sentence_ids"]
-                block.positions[span], block.segments[span] = np.arange(end - start), slot + 1
-                block.starts[row, slot], block.ends[row, slot] = start, end
-                labels[(row, slice(slot, slot + 1)) if by_example else span] = example["targets"]
-        return Rows(block, {self._head.name: labels})
+        shape = packing.Shape(count, self._length, example_slots(self._length))
+        layout = packing.RowLayout([[len(e["inputs"]) for e in row] for row in rows], shape)
+        tokens, sentence_ids, targets = (
+            np.concatenate([example[name] for row in rows for example in row])
+            for name in ("inputs", "sentence_ids", "targets")
+        )
+        block = replace(
+            Block.empty(self._vocabulary, count, self._length),
+            tokens=layout.by_token(tokens, self._vocabulary.special["pad"]),
+            sentence_ids=layout.by_token(sentence_ids),
+            positions=layout.positions,
+            segments=layout.segments,
+            starts=layout.by_example(layout.starts),
+            ends=layout.by_example(layout.starts + layout.lengths),
+        )
+        scatter = layout.by_example if self._head.level == "sentence" else layout.by_token
+        return Rows(block, {self._head.name: scatter(targets, UNSCORED)})

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ernie_jax.tensorflow_setup import tf
+from ernie_jax.io.tensorflow_setup import tf
 
 # isort: split
 import seqio
 
 from ernie_jax.corpus.store import TRAIN, Corpus
-from ernie_jax.corpus.vocabulary import Vocabulary
+from ernie_jax.corpus.store.vocabulary import Vocabulary
 from ernie_jax.data.objective import Task
 from ernie_jax.data.schema import UNSCORED
 from ernie_jax.data.stream import Stream
@@ -98,7 +98,7 @@ class CorpusTask(seqio.Task):
     def __init__(
         self, name: str, task: Task, corpus: Corpus, features: Mapping[str, seqio.Feature]
     ) -> None:
-        self._task, self._corpus = task, corpus
+        self.task, self.corpus = task, corpus
 
         def examples(split: str, shuffle_files: bool, seed: int | None = None) -> tf.data.Dataset:
             return self.get_dataset(split=split, shuffle=shuffle_files, seed=seed)
@@ -111,7 +111,7 @@ class CorpusTask(seqio.Task):
         super().__init__(name, seqio.FunctionDataSource(examples, splits), features)
 
     def stream(self, row_length: int, seed: int, split: str = TRAIN) -> Stream:
-        return Stream(self._task, self._corpus, row_length, seed, split)
+        return Stream(self.task, self.corpus, row_length, seed, split)
 
     def get_dataset(
         self,

@@ -8,9 +8,9 @@ import sys
 import jax
 
 from ernie_jax.cli.main import main
-from ernie_jax.train.checkpoints import Checkpoints
-from ernie_jax.workflows.curriculum import Curriculum
-from ernie_jax.workflows.run_display import RunDisplay
+from ernie_jax.report.progress import PretrainingProgress
+from ernie_jax.train.curriculum import Curriculum
+from ernie_jax.train.storage.checkpoints import CheckpointStore
 
 
 def after(cls, name, action):
@@ -38,10 +38,10 @@ if __name__ == "__main__":
     host, kind, when = fault.split()
     after(Curriculum, "batch", record)
     after(
-        RunDisplay,
-        "step",
-        lambda _, __, line: strike(line["step"], "SIGTERM", "SIGKILL", "SIGSTOP"),
+        PretrainingProgress,
+        "on_step",
+        lambda _, __, event: strike(event.step, "SIGTERM", "SIGKILL", "SIGSTOP"),
     )
-    after(Checkpoints, "save", lambda _, __, step, ___: strike(step, "SIGKILL-in-save"))
+    after(CheckpointStore, "save", lambda _, __, step, ___: strike(step, "SIGKILL-in-save"))
     with open(path, "w") as built:
         main(arguments)

@@ -14,17 +14,21 @@ import pytest
 ROOT = Path(__file__).parent.parent
 # Whole folders, or single modules.
 MAY_IMPORT = {
-    "corpus": "",
-    "data": "corpus",
-    "tasks": "corpus data",
-    "model": "data.schema",
-    "train": "data model corpus.hashing corpus.vocabulary",
-    "hub": "corpus model data.schema",
-    "adapt": "corpus data model train",
-    "workflows": "corpus data tasks model train hub adapt",
-    "launch": "",
-    "cli": "workflows launch",
-    "": "",  # The plumbing beside the folders.
+    "io": "",
+    "corpus": "io",
+    "data": "corpus.store corpus.shard corpus.hashing corpus.ragged",
+    "tasks": "io corpus data",
+    "model": "data.schema corpus.store.vocabulary",
+    "train": "io data model corpus.store corpus.hashing",
+    "hub": "io corpus model data.schema",
+    "adapt": "io corpus data model train",
+    # Plain records and types. A test below checks that they bring no JAX with them.
+    "report": "io corpus.store data train adapt.tuning adapt.windows",
+    "settings": "io corpus data tasks model train adapt",
+    "workflows": "io corpus data tasks model train hub adapt report settings",
+    "launch": "train.planning.topology",
+    "cli": "workflows launch train.planning.topology",
+    "": "",  # errors.py
 }
 
 
@@ -53,11 +57,17 @@ def folder_of(module):
     return top if (top := module.partition(".")[0]) in MAY_IMPORT else ""
 
 
+def within(module, packages):
+    return any(f"{module}.".startswith(f"{package}.") for package in packages)
+
+
 @pytest.mark.parametrize("folder", MAY_IMPORT)
 def test_imports_run_one_way(imports, folder):
-    allowed = {"", folder, *MAY_IMPORT[folder].split()}
+    allowed = {folder, *MAY_IMPORT[folder].split()}
     used = set().union(*(some for name, some in imports.items() if folder_of(name) == folder))
-    assert used and not {name for name in used if not {name, folder_of(name)} & allowed}
+    assert (used or not folder) and not {
+        name for name in used if folder_of(name) and not within(name, allowed)
+    }
 
 
 def test_no_modules_import_each_other(imports):
@@ -69,6 +79,7 @@ def test_no_modules_import_each_other(imports):
     [
         ("cli.main", "numpy jax"),
         ("workflows.prepare", "jax tensorflow"),
+        ("workflows.report", "jax tensorflow"),
         ("workflows.show", "jax tensorflow"),
         ("workflows.export", "tensorflow numba flax"),
         ("workflows.pretrain", "tensorflow torch"),
@@ -89,8 +100,9 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path):
         wheel.extractall(tmp_path / "site")
     assert {p.name.split("-")[0] for p in (tmp_path / "site").iterdir()} == {"ernie_jax"}
     code = (
-        "from ernie_jax.workflows import settings, pretrain; import ernie_jax.launch;"
-        "print(settings.SHIPPED, settings.load(['models/tiny.gin']).run.encoder.width)"
+        "from ernie_jax.settings import gin_config; import ernie_jax.workflows.pretrain;"
+        "import ernie_jax.launch;"
+        "print(gin_config.SHIPPED, gin_config.load(['models/tiny.gin']).run.encoder.width)"
     )
     env = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     out = subprocess.check_output([sys.executable, "-c", code], text=True, env=env, cwd=tmp_path)

@@ -9,8 +9,8 @@ import pytest
 
 import ernie_jax
 from ernie_jax import UserError
-from ernie_jax.workflows.start import Start
-from tests.test_run import metrics
+from ernie_jax.workflows.opening import open_model
+from tests.train.test_run import metrics
 
 RELEASED = Path(__file__).parent / "released"
 EXPECTED = json.loads((RELEASED / "expected.json").read_text())
@@ -47,7 +47,7 @@ def test_an_export_embeds_and_scores_as_it_did(released):
 
 
 def test_an_export_and_its_run_agree_on_how_examples_were_made(released):
-    run, export = (Start.open(released / name).model.objectives for name in ("run", "export"))
+    run, export = (open_model(released / name).objectives for name in ("run", "export"))
     assert run.pop("knowledge_masking").items() >= export.pop("knowledge_masking").items()
     assert run == export and not run["sentence_distance"]["keep_junctions"]
 

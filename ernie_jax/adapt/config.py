@@ -113,7 +113,7 @@ class Methods:
 
 
 @dataclass(frozen=True)
-class Wishes:
+class MethodOptions:
     """What a user may give a method, beside its settings."""
 
     names: Mapping[str, str] = field(default_factory=dict)  # Words for the labels.

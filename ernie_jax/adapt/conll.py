@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ernie_jax.corpus import lines
 from ernie_jax.errors import UserError
+from ernie_jax.io import lines
 
 SUFFIXES = {".conll", ".conllu", ".iob", ".iob2", ".bio"}
 

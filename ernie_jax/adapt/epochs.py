@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from ernie_jax.adapt import packing
-from ernie_jax.adapt.packing import Rows, Shape
+from ernie_jax.adapt import batching, shapes
 from ernie_jax.adapt.windows import Window
 from ernie_jax.corpus.hashing import key_of, permutation
+from ernie_jax.data import packing
+from ernie_jax.data.packing import Packed, Shape
 from ernie_jax.data.schema import Batch
 
 # Without a budget: three passes, or as many more as a small set needs for enough updates.
@@ -25,7 +26,7 @@ class Budget(NamedTuple):
     unit: int  # A batch's rows must be a multiple of this.
 
     def rounded(self, rows: int) -> int:
-        return -(-rows // self.unit) * self.unit
+        return shapes.round_up(rows, self.unit)
 
 
 class Plan(NamedTuple):
@@ -65,34 +66,34 @@ class Epochs:
         epochs: int | None = None,
         steps: int | None = None,
     ) -> None:
-        self._steps: list[Rows] = []
+        self._steps: list[Packed] = []
         self.ends: list[int] = []  # The last step of each epoch.
         size = 0
         while not self._is_enough(epochs, steps):
             key = key_of(seed, "epoch", len(self.ends))
-            rows = packing.pack(lengths, permutation(key, len(lengths)).tolist(), length)
+            rows = packing.best_fit(lengths, permutation(key, len(lengths)).tolist(), length)
             # The rows that were opened last got the fewest short windows.
             rows = [rows[n] for n in permutation(key_of(key, "rows"), len(rows))]
             size = size or min(len(rows), max(1, round(batch_size * len(rows) / len(lengths))))
             count = -(-len(rows) // size)
             self._steps += [rows[n::count] for n in range(count)]
             self.ends.append(min(len(self._steps), steps or len(self._steps)))
-        self.shape = Shape(size, length, max(map(packing.slots_for, self._steps)))
+        self.shape = Shape(size, length, max(map(shapes.slots_for, self._steps)))
 
     @classmethod
     def of(cls, windows: Sequence[Window], budget: Budget) -> "Epochs":
         lengths = [len(window.tokens) for window in windows]
-        return cls(lengths, packing.row_length(lengths, budget.platform), *budget[:4])
+        return cls(lengths, shapes.row_length(lengths, budget.platform), *budget[:4])
 
     def plan(self, windows: Sequence[Window], budget: Budget, by_token: bool) -> Plan:
         shape = self.shape._replace(rows=budget.rounded(self.shape.rows))
 
         def batch(step: int) -> Batch:
-            return packing.place(windows, self.rows(step), shape, by_token).batch
+            return batching.to_batch(windows, self.rows(step), shape, by_token)
 
         return Plan(self.ends, shape.rows, shape.length, batch)
 
-    def rows(self, step: int) -> Rows:
+    def rows(self, step: int) -> Packed:
         return self._steps[step - 1]
 
     def _is_enough(self, epochs: int | None, steps: int | None) -> bool:

@@ -4,11 +4,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from ernie_jax.adapt.packing import HEAD
+from ernie_jax.adapt.batching import HEAD
 from ernie_jax.data.schema import Batch
-from ernie_jax.model.backend import Backend
-from ernie_jax.model.dropout import dropout, noise_for
-from ernie_jax.model.heads import Model, example_means
+from ernie_jax.model.dropout import dropout, dropout_rng
+from ernie_jax.model.kernels.backend import Backend
+from ernie_jax.model.model import Model, example_means
 
 
 def logits(
@@ -21,9 +21,9 @@ def logits(
     with jax.default_matmul_precision("highest"):
         # ModernBERT's token-level classes also have that layer.
         states = model.pool(states) if by_window or config.is_modern else states
-        last = noise_for(batch, key, states.shape[1])
+        last = dropout_rng(batch, key, states.shape[1])
         found: Array = model.heads[HEAD](
-            dropout(states, last and last.at(config.layers), config.dropout)
+            dropout(states, last and last.fold_in(config.layers), config.dropout)
         )
     return found
 
@@ -32,7 +32,7 @@ def first_states(
     model: Model, batch: Batch, backend: Backend, key: Array | None = None
 ) -> Float[Array, "rows slots width"]:
     only = batch.targets[HEAD].positions
-    return model.encode(batch, backend, noise_for(batch, key), only).astype(jnp.float32)
+    return model.encode(batch, backend, dropout_rng(batch, key), only).astype(jnp.float32)
 
 
 def mean_states(
@@ -43,7 +43,7 @@ def mean_states(
 
 
 def _all_states(model: Model, batch: Batch, backend: Backend, key: Array | None) -> Array:
-    return model.encode(batch, backend, noise_for(batch, key)).astype(jnp.float32)
+    return model.encode(batch, backend, dropout_rng(batch, key)).astype(jnp.float32)
 
 
 POOLINGS = {"mean": mean_states, "cls": first_states}

@@ -1,6 +1,7 @@
 """Running the model over windows, packed for speed, with the results in the windows' order."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cache, partial
@@ -10,14 +11,15 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from ernie_jax.adapt import packing
-from ernie_jax.adapt.packing import Placed, Shape
+from ernie_jax.adapt import batching, shapes
 from ernie_jax.adapt.windows import Window
-from ernie_jax.ahead import ahead
+from ernie_jax.data import packing
+from ernie_jax.data.packing import Shape
 from ernie_jax.data.schema import Batch
-from ernie_jax.model.backend import Backend
-from ernie_jax.model.heads import Model
-from ernie_jax.model.parameters import Blueprint, Parameters
+from ernie_jax.io.prefetch import prefetch
+from ernie_jax.model.kernels.backend import Backend
+from ernie_jax.model.model import Model
+from ernie_jax.model.parameters import ModelDef, Parameters
 from ernie_jax.train import mesh as meshes
 from ernie_jax.train.config import Run
 from ernie_jax.train.hardware import Hardware
@@ -25,13 +27,13 @@ from ernie_jax.train.trainer import backend_for
 
 # Tokens a device: a CPU's arrays should stay in its cache, and an accelerator should be full.
 _TOKENS = {"cpu": 1024, "gpu": 32768, "tpu": 32768}
-_BATCHES_AHEAD = 4
+_PREFETCHED_BATCHES = 4
 
 
 class Engine(NamedTuple):
     """A model without its weights, and where it runs."""
 
-    blueprint: Blueprint[Model]
+    model_def: ModelDef[Model]
     run: Run
     hardware: Hardware
     mesh: meshes.AnyMesh
@@ -41,64 +43,61 @@ class Engine(NamedTuple):
         _, backend = backend_for(replace(self.run, seq_len=length), self.hardware, self.mesh)
 
         def of_rows(parameters: Parameters, batch: Any) -> Any:
-            return compute(self.blueprint.bind(parameters), batch, backend)
+            return compute(self.model_def.bind(parameters), batch, backend)
 
         of_all = meshes.mapped_over_rows(of_rows, self.mesh)
         return jax.jit(of_all, compiler_options=self.hardware.compiler_options)
 
-    def batch_rows(self, count: int, most: int) -> int:
-        """For `count` rows in all, with at `most` so many on a device."""
-        devices = meshes.row_parts(self.mesh)
-        return devices * max(1, min(most, power_of_two(-(-count // devices))))
+    def map_batches(
+        self,
+        compiled: Callable[[Parameters, Any], Any],
+        weights: Parameters,
+        build: Callable[[int], Any],
+        starts: range,
+    ) -> Iterator[Any]:
+        """Yields the results for each batch `build(start)`, while the next ones are under way."""
 
+        def dispatch(start: int) -> Any:
+            return compiled(weights, meshes.place_rows(build(start), self.mesh))
 
-def power_of_two(least: int) -> int:
-    """Sizes are rounded up to these, since each new shape is compiled."""
-    return 1 << (least - 1).bit_length()
+        with closing(prefetch(dispatch, starts, _PREFETCHED_BATCHES, 1)) as results:
+            yield from map(jax.device_get, results)
 
 
 class Inference:
+    """A compiled function of packed windows, which keeps its shapes from call to call."""
+
     def __init__(
         self, compute: Callable[[Model, Batch, Backend], Array], by_token: bool, engine: Engine
     ) -> None:
-        """`compute` gives a vector for each window of a row, or else `by_token`."""
-        self._by_token, self._engine = by_token, engine
-        self._shapes: list[Shape] = []
+        """`compute` gives a vector for each window of a row, or with `by_token` for each token."""
+        self._by_token, self._engine, self._buckets = by_token, engine, shapes.Buckets()
         self._compiled = cache(partial(engine.compile, compute))
 
-    def __call__(self, parameters: Parameters, windows: Sequence[Window]) -> Any:
-        """An array with a row for each window, or by token a list with an array for each."""
-        windows = [window._replace(label=0) for window in windows]
+    def __call__(self, weights: Parameters, windows: Sequence[Window]) -> Any:
+        """Returns an array with a row for each window, or by token a list of arrays."""
+        engine, windows = self._engine, [window._replace(label=0) for window in windows]
         lengths = [len(window.tokens) for window in windows]
-        length = packing.row_length(lengths, self._engine.hardware.platform)
-        rows = packing.pack(lengths, np.argsort(lengths)[::-1].tolist(), length)
-        shape = self._shape(rows, length)
+        length = shapes.row_length(lengths, engine.hardware.platform)
+        rows = packing.best_fit(lengths, np.argsort(lengths)[::-1].tolist(), length)
+        most = _TOKENS[engine.hardware.platform] // length
+        count = shapes.batch_rows(len(rows), meshes.row_parts(engine.mesh), most)
+        shape = self._buckets.choose(Shape(count, length, shapes.slots_for(rows)))
 
-        def start(at: int) -> tuple[Placed, Array]:
-            placed = packing.place(windows, rows[at : at + shape.rows], shape)
-            batch = meshes.place_rows(placed.batch, self._engine.mesh, shape.rows)
-            return placed, self._compiled(shape.length)(parameters, batch)
+        def build(start: int) -> Batch:
+            return batching.to_batch(windows, rows[start : start + shape.rows], shape)
 
         results: list[Any] = [None] * len(windows)
-        with closing(ahead(start, range(0, len(rows), shape.rows), _BATCHES_AHEAD, 1)) as batches:
-            for placed, outputs in batches:
-                flat = np.asarray(outputs).reshape(-1, outputs.shape[-1])
-                ends = np.cumsum([lengths[window] for window in placed.windows])
-                found: Any = (
-                    np.split(flat[placed.positions], ends[:-1])
-                    if self._by_token
-                    else flat[placed.slots]
-                )
-                for window, result in zip(placed.windows, found, strict=True):
-                    results[window] = result
+        starts = range(0, len(rows), shape.rows)
+        batches = engine.map_batches(self._compiled(shape.length), weights, build, starts)
+        for start, outputs in zip(starts, batches, strict=True):
+            own, flat = rows[start : start + shape.rows], outputs.reshape(-1, outputs.shape[-1])
+            layout = batching.layout_of(windows, own, shape)
+            found: Any = (
+                np.split(flat[layout.token_index], layout.lengths.cumsum()[:-1])
+                if self._by_token
+                else flat[layout.slot_index]
+            )
+            for number, result in zip(itertools.chain(*own), found, strict=True):
+                results[number] = result
         return results if self._by_token else np.stack(results)
-
-    def _shape(self, rows: packing.Rows, length: int) -> Shape:
-        """An earlier one if it will do, since each new shape is compiled."""
-        slots = packing.slots_for(rows)
-        for shape in self._shapes:
-            if shape.length >= length and shape.slots >= slots:
-                return shape
-        most = _TOKENS[self._engine.hardware.platform] // length
-        self._shapes.append(Shape(self._engine.batch_rows(len(rows), most), length, slots))
-        return self._shapes[-1]

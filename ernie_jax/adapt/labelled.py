@@ -16,16 +16,16 @@ from ernie_jax.adapt.kinds.kind import Example, Kind
 from ernie_jax.adapt.table import Fields, Row, Table
 from ernie_jax.adapt.windows import WORD
 from ernie_jax.corpus.hashing import key_of, permutation
-from ernie_jax.corpus.headers import NUMBERED
-from ernie_jax.corpus.lines import is_blank
 from ernie_jax.errors import UserError, require_among
+from ernie_jax.io.lines import is_blank
+from ernie_jax.io.tables.headers import NUMBERED
 
 Item = TypeVar("Item")
 _HELD_OUT, _MOST_HELD_OUT = 0.05, 256
 
 
 @dataclass(frozen=True)
-class Labelled:
+class LabelledData:
     kind: Kind
     fields: Fields
     train: Sequence[Example]
@@ -44,7 +44,7 @@ class Labelled:
         label: str | None,
         encoding: str,
         settled: Kind | None = None,
-    ) -> "Labelled":
+    ) -> "LabelledData":
         """What is not given is inferred from the training file.
 
         A job that is under way may have `settled` the kind and the spelling of its labels.
@@ -76,7 +76,7 @@ class Labelled:
             )
         return cls(found.fit(examples), fields, examples, held_out, skipped + more, respelt)
 
-    def without_dev(self) -> "Labelled":
+    def without_dev(self) -> "LabelledData":
         """Less the training rows whose texts the dev file has, unless it has them all."""
         held_out = set(map(_identity, self.dev))
         train = [e for e in self.train if _identity(e) not in held_out] or self.train

@@ -7,7 +7,6 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from ernie_jax import stored
 from ernie_jax.adapt.config import Decoding
 from ernie_jax.adapt.generation.cont import Cont
 from ernie_jax.adapt.kinds import KINDS
@@ -15,8 +14,9 @@ from ernie_jax.adapt.kinds.kind import Kind
 from ernie_jax.adapt.prompts.dpt import DptClassification
 from ernie_jax.adapt.prompts.dpt_answering import DptAnswering
 from ernie_jax.adapt.prompts.soft import Prompted
-from ernie_jax.corpus.vocabulary import SPECIALS
+from ernie_jax.corpus.store.vocabulary import SPECIALS
 from ernie_jax.errors import UserError
+from ernie_jax.io import stored
 from ernie_jax.train.config import LONGEST_ROW
 
 _ALL: tuple[type[Kind], ...] = (*KINDS.values(), DptClassification, DptAnswering, Prompted, Cont)

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
-from ernie_jax.corpus.documents import HAN
+from ernie_jax.io.text import HAN
 
 Scores = dict[str, float]
 

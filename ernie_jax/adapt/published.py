@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from ernie_jax.adapt import conll
-from ernie_jax.corpus import json_rows, lines, tables
-from ernie_jax.corpus.columns import Column
 from ernie_jax.errors import UserError
+from ernie_jax.io import lines
+from ernie_jax.io.tables import formats, json_rows
+from ernie_jax.io.tables.columns import Column
 
 Records = Iterator[tuple[str, dict[str, Any]]]
 Reader = Callable[[Path, str], Records]
@@ -26,14 +27,14 @@ def reader_for(
 ) -> Reader | None:
     """None for a table. With an unknown suffix, its first line must hold one of the `names`."""
     suffix = lines.suffix_of(path)
-    if suffix in tables.ARROW | tables.PARQUET:
+    if suffix in formats.ARROW | formats.PARQUET:
         return None
     opening = lines.take(lines.read_lines(path, encoding, whole=False), _CHARACTERS_TO_JUDGE)
     first = next((line for line in opening if not lines.is_blank(line)), "")
-    if suffix in tables.JSON or json_rows.looks_like_json(opening):
+    if suffix in formats.JSON or json_rows.looks_like_json(opening):
         is_squad = _SQUAD.match("".join(opening))
         objects = partial(json_rows.read_objects, verbatim=verbatim)
-        return read_squad if is_squad else None if suffix in tables.JSON else objects
+        return read_squad if is_squad else None if suffix in formats.JSON else objects
     if _COLA.fullmatch(first):
         return read_cola
     if suffix in conll.SUFFIXES or (may_be_conll and conll.has_entity_tags(opening)):
@@ -42,7 +43,7 @@ def reader_for(
     # As plain text, a table's header would get a result, and its other cells would join the text.
     tabs = [line.strip().count("\t") for line in opening if not lines.is_blank(line)]
     has_columns = verbatim and len(tabs) > 1 and min(tabs) == max(tabs) > 0
-    return None if suffix in tables.SUFFIXES or has_header or has_columns else read_plain_lines
+    return None if suffix in formats.SUFFIXES or has_header or has_columns else read_plain_lines
 
 
 def read_plain_lines(path: Path, encoding: str) -> Records:
@@ -54,7 +55,7 @@ def read_squad(path: Path, encoding: str) -> Records:
     """Articles hold paragraphs, which hold questions."""
     where = str(path)
     try:
-        for _, (articles,) in tables.read_rows(path, [Column(("data",))], encoding):
+        for _, (articles,) in formats.read_rows(path, [Column(("data",))], encoding):
             for paragraph in (p for article in articles for p in article["paragraphs"]):
                 for question in paragraph["qas"]:
                     where = f"{path}, question {question.get('id', question['question'])!r}"

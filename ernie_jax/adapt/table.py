@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from ernie_jax import files
 from ernie_jax.adapt import published
-from ernie_jax.corpus import columns, delimited, headers, lines, tables
-from ernie_jax.corpus.columns import Column, MissingColumn
-from ernie_jax.corpus.readers import TEXT_FIELDS
+from ernie_jax.corpus.build.readers import TEXT_FIELDS
 from ernie_jax.errors import UserError
+from ernie_jax.io import files, lines
+from ernie_jax.io.tables import columns, delimited, formats, headers
+from ernie_jax.io.tables.columns import Column, MissingColumn
 
 Layout = Literal["texts", "words", "questions", "sequences"]
 
@@ -94,8 +94,8 @@ class Table:
         if self._reader:
             where, record = next(self._reader(self.path, encoding), ("", {}))
             self._where, self.names = where, list(record)
-        elif lines.suffix_of(self.path) in tables.SUFFIXES - tables.DELIMITED:
-            self._where, self.names = tables.read_names(self.path, encoding)
+        elif lines.suffix_of(self.path) in formats.SUFFIXES - formats.DELIMITED:
+            self._where, self.names = formats.read_names(self.path, encoding)
         else:
             self._header = header = self._find_header(known, named, by_number)
             self._where, self.names = f"{self.path}, line {header.line or 1}", header.cells
@@ -164,8 +164,8 @@ class Table:
             how = self._encoding, self._verbatim, self._header
             rows = delimited.read_delimited(self.path, wanted, *how)
         else:
-            rows = tables.read_rows(self.path, wanted, self._encoding, self._verbatim)
-        classes, count = tables.class_names(self.path, fields.label), len(fields.texts)
+            rows = formats.read_rows(self.path, wanted, self._encoding, self._verbatim)
+        classes, count = formats.class_names(self.path, fields.label), len(fields.texts)
         for where, cells in rows:
             label, id, answer_start, *kept = cells[count:]
             label = _named(label, classes) if classes else label

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ernie_jax.corpus.documents import HAN
-from ernie_jax.corpus.vocabulary import Vocabulary
+from ernie_jax.corpus.store.vocabulary import Vocabulary
 from ernie_jax.errors import UserError
+from ernie_jax.io.text import HAN
 
 WORD = re.compile(f"[^\\W{HAN}]+|\\S")  # Or a sign, or a Chinese character.
 # Text past this many characters a piece would be cut off anyway, and is not tokenized.
@@ -37,18 +37,18 @@ class Pieces(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Cutter:
+class WindowTokenizer:
     vocabulary: Vocabulary
     length: int
 
-    def leaving(self, tokens: int, what: str) -> "Cutter":
+    def reserve(self, tokens: int, what: str) -> "WindowTokenizer":
         """One whose windows leave room for more tokens."""
         if self.length - tokens < _LEAST_TEXT:
             raise UserError(
                 f"SEQ_LEN = {self.length} leaves no room for text beside {what}, "
                 f"of {tokens:,} tokens."
             )
-        return Cutter(self.vocabulary, self.length - tokens)
+        return WindowTokenizer(self.vocabulary, self.length - tokens)
 
     def window(self, example: int, parts: Sequence[list[int]], **more: Any) -> Window:
         special = self.vocabulary.special
@@ -57,7 +57,7 @@ class Cutter:
             tokens += [*part, special["sep"]]
         return Window(example, tokens, len(parts[0]) + 2, **more)
 
-    def truncating(self, examples: Sequence[Sequence[str]]) -> list[Window]:
+    def truncate(self, examples: Sequence[Sequence[str]]) -> list[Window]:
         """One window an example. A pair is cut as transformers cuts it: the longer text first."""
         windows = []
         for number, parts in enumerate(

@@ -149,19 +149,20 @@ def predict(
     ] = None,
     beams: Annotated[int | None, Option(help="For generation: by default 4; 1 is greedy.")] = None,
     top_p: Annotated[float | None, Option(help="For generation: sample instead.")] = None,
-    all_scores: Annotated[bool, Option("--all-scores", help="Give every label's chance.")] = False,
+    all_scores: Annotated[
+        bool, Option("--all-scores", help="Give every label's probability.")
+    ] = False,
     encoding: Encoding = "utf-8",
     gin_file: GinFiles = None,
     gin: Bindings = None,
 ) -> None:
     """Print a tuned model's answer for each row, as JSON Lines."""
-    from ernie_jax.workflows.predict import predict_in_parts
-
     chosen = {"beams": beams, "top_p": top_p}
     bindings = [f"Decoding.{name} = {value}" for name, value in chosen.items() if value is not None]
-    settings = gin_file or (), [*bindings, *(gin or ())]
-    how = model, text_field or (), keep or (), encoding, all_scores, settings
-    for part in predict_in_parts(tuned, file, *how):
+    loaded = ernie_jax.load(
+        tuned, model=model, gin_files=gin_file or (), gin_bindings=[*bindings, *(gin or ())]
+    )
+    for part in loaded.predict_chunks(file, text_field or (), keep or (), encoding, all_scores):
         lines = "\n".join(json.dumps(one, ensure_ascii=False, default=str) for one in part)
         print(lines.translate(_LINE_ENDS))
 

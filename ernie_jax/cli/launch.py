@@ -94,7 +94,7 @@ def tpu_vm(
     """Run on a Cloud TPU slice, and watch it from here."""
     from ernie_jax.launch.job import require_tool
     from ernie_jax.launch.tpu_vm import script
-    from ernie_jax.topology import Topology
+    from ernie_jax.train.planning.topology import Topology
 
     text = script(
         _job(command, processes, max_restarts, grace, env),
@@ -139,7 +139,7 @@ def gke(
     """Submit a JobSet to Google Kubernetes Engine."""
     from ernie_jax.launch.gke import manifest
     from ernie_jax.launch.job import pairs, submit
-    from ernie_jax.topology import Topology
+    from ernie_jax.train.planning.topology import Topology
 
     text = manifest(
         _job(command, processes, max_restarts, grace, env),

@@ -1,23 +1,13 @@
-"""A document, its clean form and its language."""
+"""A document, and detecting its language."""
 
 import re
-import unicodedata
 from typing import NamedTuple
+
+from ernie_jax.io.text import HAN
 
 LANGUAGES = ("English", "Chinese", "other Latin-script", "other")
 ENGLISH, CHINESE, OTHER_LATIN, OTHER = range(4)
 
-HAN = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002fa1f"
-# The zero-width joiners are not here: they change the spelling of Persian words and emoji.
-INVISIBLE = "\x00-\x08\x0e-\x1f\x7f-\x84\x86-\x9f\xad\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff"
-
-_INVISIBLE = re.compile(f"[{INVISIBLE}]+")
-# A terminal's colours and cursor moves, its titles and links, and its character sets.
-_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][0-B])")
-# The white space beyond ASCII's, and the invisible characters that `clean` keeps.
-_UNSEEN = re.compile(
-    "[\x85\u1680\u2000-\u200d\u2028-\u202f\u205f-\u206f\u3000\u034f\u061c\u180e\ufe00-\ufe0f]"
-)
 _HAN = re.compile(f"[{HAN}]")
 _KANA = re.compile("[\u3040-\u30ff]")
 _LATIN_WORD = re.compile("[a-z\xdf-\u024f]+")
@@ -36,29 +26,6 @@ class Document(NamedTuple):
     clicked: bool = False
     by_line: bool = False  # Whether its lines are its sentences.
     entities: tuple[int, ...] = ()  # As `spans.parse` gives them.
-
-
-def clean(text: str) -> str:
-    """The same text however it was saved."""
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-    if "\x1b" in text:
-        text = _ESCAPES.sub("", text)
-    return unicodedata.normalize("NFC", _INVISIBLE.sub("", text.replace("\xa0", " "))).strip()
-
-
-def identity(text: str) -> bytes:
-    """What a clean text shares with its copies: its words, in any spacing and letter case.
-
-    Nothing stands between the words, since a wrapped line of Chinese may break anywhere.
-    """
-    if not text.isascii():
-        text = _UNSEEN.sub("", text)
-    return text.casefold().encode().translate(None, b" \t\n\v\f")
-
-
-def unaccented(text: str) -> str:
-    return "".join(c for c in unicodedata.normalize("NFD", text) if unicodedata.category(c) != "Mn")
 
 
 def language_of(text: str) -> int:

@@ -11,8 +11,8 @@ import safetensors.numpy
 import xxhash
 from numpy.typing import NDArray
 
-from ernie_jax import files
 from ernie_jax.errors import UserError
+from ernie_jax.io import files
 
 # The bits of `Shard.flags`. A unit is what knowledge masking hides whole.
 WORD_START = 1

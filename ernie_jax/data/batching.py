@@ -26,9 +26,9 @@ def to_batch(rows: Rows, heads: Sequence[Head], task_id: int, places: Indices) -
                 f"{head.name} gave labels from {labels.min()} to {labels.max()}; its classes are "
                 f"0 to {head.classes - 1}, and {UNSCORED} is unscored."
             )
-        if head.predicts_pieces:
+        if head.predicts_tokens:
             at, labels = _scored_only(labels, head.slots(length))
-            draws = _draws(block, at) if head.level == "replaced" else None
+            draws = _draws(block, at) if head.has_generator else None
             targets[head.name] = Targets(at, labels, draws)
         else:
             targets[head.name] = Targets(block.starts if head.level == "sentence" else None, labels)

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from ernie_jax.corpus.hashing import Indices, Keys, kernel
 from ernie_jax.corpus.shard import UNIT_START, WORD_START, Shard
-from ernie_jax.corpus.vocabulary import Vocabulary
-from ernie_jax.data.packing import Plan
+from ernie_jax.corpus.store.vocabulary import Vocabulary
 from ernie_jax.data.schema import UNSCORED, example_slots
+from ernie_jax.data.shard_plan import Plan
 
 Ints = NDArray[np.int32]
 
@@ -32,7 +32,7 @@ class Block:
     ends: Ints  # Equal to `starts` in an unused slot.
     classes: Ints  # The source's class, or UNSCORED in an unused slot.
     keys: Keys
-    original: Ints = field(init=False)  # `tokens` before any objective changed them.
+    original: Ints = field(init=False, repr=False)  # `tokens` before any objective changed them.
     # Whether an objective has hidden tokens.
     masked: bool = False
 

@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Final, Literal, NamedTuple
 
 from jaxtyping import Bool, Float, Int
 
 Level = Literal["vocabulary", "token", "sentence"]
+HeadLevel = Level | Literal["replaced"]
+DETECTOR: Final = "replaced"
 
 UNSCORED = -1
 SHORTEST_ROW = 16
@@ -14,29 +16,33 @@ SHORTEST_ROW = 16
 
 @dataclass(frozen=True)
 class Head:
-    """An output layer.
+    """The specification of an output head. `model/heads/` has the module for each level.
 
-    A `vocabulary` head predicts the piece at a few positions, a `token` head a class at every
-    position, and a `sentence` head one class for each example. A `replaced` head has a generator
-    predict pieces as a vocabulary head does, then judges every position of the filled-in text.
+    A `vocabulary` head predicts the token at a few positions, a `token` head a class at every
+    position, and a `sentence` head one class for each example. A `DETECTOR` has a generator
+    predict tokens as a vocabulary head does, then judges every position of the filled-in text.
     """
 
     name: str
-    level: Level | Literal["replaced"]
+    level: HeadLevel
     classes: int
     weight: float = 1.0
-    share: float = 1.0  # The most of a row's positions that a vocabulary head scores.
+    share: float = 1.0  # The largest share of a row's positions that a vocabulary head scores.
     parts: int = 0  # How many parts a sentence head compares. With 0 it reads only the pooler.
-    candidates: int = 0  # The pieces that a vocabulary head is trained against. 0 is all.
+    candidates: int = 0  # The size of a vocabulary head's sampled softmax, or 0 for a full one.
 
     @property
-    def predicts_pieces(self) -> bool:
-        return self.level in ("vocabulary", "replaced")
+    def has_generator(self) -> bool:
+        return self.level == DETECTOR
 
     @property
-    def piece_bias(self) -> str:
-        """The name of the weight with an entry for each piece, if it predicts them."""
-        return f"heads.{self.name}{'.generator.pieces' * (self.level == 'replaced')}.bias"
+    def predicts_tokens(self) -> bool:
+        return self.level == "vocabulary" or self.has_generator
+
+    @property
+    def output_bias(self) -> str:
+        """The name of its bias over the vocabulary, if it predicts tokens."""
+        return f"heads.{self.name}{'.generator.pieces' * self.has_generator}.bias"
 
     def slots(self, row_length: int) -> int:
         """The labels that a row has room for."""

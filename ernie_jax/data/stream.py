@@ -10,14 +10,14 @@ from ernie_jax.corpus import ragged
 from ernie_jax.corpus.hashing import Indices, key_of, permutation
 from ernie_jax.corpus.shard import Shard
 from ernie_jax.corpus.store import TRAIN, Corpus
-from ernie_jax.data import packing
+from ernie_jax.data import shard_plan
 from ernie_jax.data.block import Block, Ints
 from ernie_jax.data.objective import Task
 
 # Rows are shuffled within this many shards, which bounds the files in use.
 OPEN_SHARDS = 16
 
-_Planned = tuple[Shard, packing.Plan]
+_Planned = tuple[Shard, shard_plan.Plan]
 
 
 class Example(NamedTuple):
@@ -55,7 +55,7 @@ class Stream:
         self._key = key_of(seed, task.name, split)
         self._shards = [info for info in corpus.shards[split] if task.source.tokens(info.counts)]
         tokens = [task.source.tokens(info.counts) for info in self._shards]
-        self._counts = np.array([packing.rows_for(n, row_length) for n in tokens], np.int64)
+        self._counts = np.array([shard_plan.rows_for(n, row_length) for n in tokens], np.int64)
         self.rows_per_pass = int(self._counts.sum())
         self._announced: set[int] = set()
         self._order = lru_cache(2)(self._shuffle_shards)
@@ -78,7 +78,7 @@ class Stream:
             for number in range(first, min(first + OPEN_SHARDS, len(self._shards))):
                 shard, key = self._open(number), key_of(self._key, "once", number)
                 plans.append(
-                    (shard, packing.plan_once(self.task.source, shard, self.row_length, key))
+                    (shard, shard_plan.plan_once(self.task.source, shard, self.row_length, key))
                 )
             counts = np.array([len(plan.rows) - 1 for _, plan in plans])
             window = _shuffle_rows(counts, key_of(self._key, "once"))
@@ -106,7 +106,7 @@ class Stream:
         needed = set(turns.tolist()) - self._announced
         # A host keeps its place among the open shards, so the next window's is its next shard.
         for turn in sorted(needed | {turn + OPEN_SHARDS for turn in needed}):
-            self._shards[self._order(turn // shards)[0][turn % shards]].fetch_ahead()
+            self._shards[self._order(turn // shards)[0][turn % shards]].prefetch()
         self._announced = set(turns.tolist())
         return self._fill(len(places), turns, places[:, 2], self._plan)
 
@@ -134,7 +134,7 @@ class Stream:
         number = int(self._order(epoch)[0][turn])
         shard, key = self._open(number), key_of(self._key, epoch, "shard", number)
         count = int(self._counts[number])
-        return shard, packing.plan_rows(self.task.source, shard, self.row_length, key, count)
+        return shard, shard_plan.plan_rows(self.task.source, shard, self.row_length, key, count)
 
 
 def _shuffle_rows(counts: Indices, key: int) -> Indices:

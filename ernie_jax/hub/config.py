@@ -2,12 +2,12 @@
 
 from typing import Any, NamedTuple
 
-from ernie_jax import stored
 from ernie_jax.errors import UserError
 from ernie_jax.hub import export, modernbert
 from ernie_jax.hub.schema import BertConfig, Config, Family, ModernConfig, Own
+from ernie_jax.io import stored
+from ernie_jax.io.model_files import ModelFiles
 from ernie_jax.model.config import ACTIVATIONS, EncoderConfig
-from ernie_jax.model_files import ModelFiles
 
 _FILES = export.CONFIG, "bert_config.json"
 _FORMATS = {
@@ -20,7 +20,7 @@ _ACTIVATIONS = dict.fromkeys(("gelu_new", "gelu_fast"), "gelu_pytorch_tanh")
 
 class Description(NamedTuple):
     format: str
-    encoder: EncoderConfig  # But for its `pieces`, which the tokenizer gives.
+    encoder: EncoderConfig  # But for its `vocab_size`, which the tokenizer gives.
     own: Own | None  # Of one of our exports.
     skipped_positions: int  # The first rows of RoBERTa's table, which no token reaches.
     has_tasks: bool

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from ernie_jax import files
+from ernie_jax.errors import UserError
 from ernie_jax.hub import modernbert
 from ernie_jax.hub.naming import joined, names, tuned_names
-from ernie_jax.hub.trained import Trained
+from ernie_jax.io import files
 from ernie_jax.model.config import EncoderConfig
+from ernie_jax.model.pretrained import Pretrained
 
 VERSION = 2  # Version 1 is the same, with no modern block and no head that compares parts.
 FORMATS = ("ernie", "bert", "roberta", "electra", modernbert.FORMAT)
@@ -29,12 +30,40 @@ _TUNED = {
 }
 
 
-def write(model: Trained, folder: Path, format: str) -> None:
+def choose_format(model: Pretrained, asked: str | None) -> str:
+    """Returns the format that was asked for, or the usual one, if it can hold the model."""
+    if (method := model.tuning.get("method", "head")) != "head":
+        raise UserError(f"transformers has no class for --method {method}; use ernie-jax predict.")
+    possible = [name for name in FORMATS if not _unsupported_reason(model, name)]
+    usual = "electra" if model.detecting_head and not model.masking_head else model.format
+    format = asked or (usual if usual in possible else next(iter(possible), usual))
+    if reason := _unsupported_reason(model, format):
+        others = f" Use --format {' or '.join(possible)}." * bool(possible)
+        raise UserError(f"transformers' {format} cannot hold this model: {reason}.{others}")
+    return format
+
+
+def _unsupported_reason(model: Pretrained, format: str) -> str | None:
+    """Why transformers' classes of that format cannot compute this model, if they cannot."""
+    encoder = model.encoder
+    if encoder.is_modern != (format == "modernbert"):
+        return f"this one has the {encoder.block} block, and models/*.gin chooses a run's block"
+    if format == "roberta" and encoder.activation != "gelu":
+        return "it needs the exact GELU"
+    if format != "electra" and encoder.table_width != encoder.width:
+        return "its embeddings are as wide as its layers"
+    pools = bool(model.tuning) and model.heads[0].level == "sentence"
+    if pools and not encoder.is_modern and (format == "electra") != (encoder.pooler == "gelu"):
+        return f"its classifier does not pool with {encoder.pooler}"
+    return None
+
+
+def write(model: Pretrained, folder: Path, format: str) -> None:
     weights = dict(model.parameters)
     weights["encoder.tasks"] = weights["encoder.tasks"][model.task_order]
-    padded = [head.piece_bias for head in model.heads if head.predicts_pieces]
+    padded = [head.output_bias for head in model.heads if head.predicts_tokens]
     for name in ("encoder.tokens", *padded):
-        weights[name] = weights[name][: model.encoder.pieces]
+        weights[name] = weights[name][: model.encoder.vocab_size]
     if skipped := _skipped_positions(model, format):
         weights["encoder.positions"] = np.pad(weights["encoder.positions"], ((skipped, 0), (0, 0)))
     if format != "ernie":
@@ -61,7 +90,7 @@ def write(model: Trained, folder: Path, format: str) -> None:
     files.write_json(folder / CONFIG, _config(model, format))
 
 
-def _skipped_positions(model: Trained, format: str) -> int:
+def _skipped_positions(model: Pretrained, format: str) -> int:
     """RoBERTa counts positions from just after its padding's id."""
     return model.vocabulary.special["pad"] + 1 if format == "roberta" else 0
 
@@ -76,7 +105,7 @@ def transformers_config(encoder: EncoderConfig, format: str) -> dict[str, Any]:
     """Everything is spelt out, since transformers' defaults are not ours."""
     config = {
         "model_type": format,
-        "vocab_size": encoder.pieces,
+        "vocab_size": encoder.vocab_size,
         "hidden_size": encoder.width,
         "num_hidden_layers": encoder.layers,
         "num_attention_heads": encoder.heads,
@@ -101,7 +130,7 @@ def transformers_config(encoder: EncoderConfig, format: str) -> dict[str, Any]:
     return config
 
 
-def _config(model: Trained, format: str) -> dict[str, Any]:
+def _config(model: Pretrained, format: str) -> dict[str, Any]:
     tasks = [model.tasks[id] for id in model.task_order[: len(model.tasks)]]
     head = model.masking_head and "ForMaskedLM"
     if format == "electra":

@@ -10,30 +10,30 @@ import ml_dtypes
 import numpy as np
 import safetensors
 
-from ernie_jax import files, stored
-from ernie_jax.corpus.borrowing import borrow_vocabulary
-from ernie_jax.data.schema import Head
+from ernie_jax.corpus.tokenize.pretrained import load_vocabulary
+from ernie_jax.data.schema import DETECTOR, Head
 from ernie_jax.errors import UserError
 from ernie_jax.hub import export, modernbert, naming
 from ernie_jax.hub.config import describe
 from ernie_jax.hub.export import Weights
 from ernie_jax.hub.schema import Own, ShardIndex
-from ernie_jax.hub.trained import Trained
+from ernie_jax.io import files, stored
+from ernie_jax.io.model_files import ModelFiles
 from ernie_jax.model.config import EncoderConfig
-from ernie_jax.model_files import ModelFiles
+from ernie_jax.model.pretrained import Pretrained
 
 MASKING, DETECTING = "knowledge_masking", "replaced_token"
 _TRIMMED = "sentence_reordering", "sentence_distance", "discourse_relation"
 _FLOATS = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": ml_dtypes.bfloat16}
 
 
-def load(model: ModelFiles) -> Trained:
+def load(model: ModelFiles) -> Pretrained:
     """The tables have the model's own rows, and a head or pooler that it lacks is left out."""
     format, encoder, own, skipped, has_tasks = describe(model)
-    vocabulary, ours = borrow_vocabulary(model), own or Own()
-    encoder = replace(encoder, pieces=len(vocabulary.pieces))
+    vocabulary, ours = load_vocabulary(model), own or Own()
+    encoder = replace(encoder, vocab_size=len(vocabulary.pieces))
     masking = ours.masking_head or MASKING
-    detecting = next((name for name, level in ours.heads.items() if level == "replaced"), DETECTING)
+    detecting = next((name for name, level in ours.heads.items() if level == DETECTOR), DETECTING)
 
     theirs = _current_names(_read_weights(model), format)
     names = naming.names(encoder, masking, detecting, format)
@@ -63,10 +63,12 @@ def load(model: ModelFiles) -> Trained:
         if (bias := f"heads.{name}{'.classifier' * bool(head.parts)}.bias") in weights:
             heads.append(replace(head, classes=len(weights[bias])))
     if f"heads.{detecting}.verdict.bias" in weights:
-        heads.append(Head(detecting, "replaced", encoder.pieces))
+        heads.append(Head(detecting, DETECTOR, encoder.vocab_size))
     # An export that has been copied without its other heads has only its default task.
     tasks = ours.tasks[: len(weights["encoder.tasks"])] or [""]
-    return Trained(encoder, heads, weights, vocabulary, tasks, 0, format, _objectives(ours))
+    return Pretrained(
+        model.name, encoder, heads, weights, vocabulary, tasks, 0, format, _objectives(ours)
+    )
 
 
 def _objectives(own: Own) -> dict[str, dict[str, Any]]:
@@ -82,7 +84,7 @@ def _fault(ours: Weights, theirs: Weights, encoder: EncoderConfig, skipped: int)
     outputs = (weight for name, weight in theirs.items() if name.endswith("decoder.weight"))
     if not all(np.array_equal(output, table) for output in outputs):
         return "its output layer differs from its embeddings, and ours is tied to them"
-    if len(table) < encoder.pieces:
+    if len(table) < encoder.vocab_size:
         return "its tokenizer has more pieces than its embeddings"
     if not encoder.is_modern and len(ours["encoder.positions"]) != encoder.positions + skipped:
         return "its max_position_embeddings is not the size of its table"

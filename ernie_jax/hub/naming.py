@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from ernie_jax.hub import modernbert
-from ernie_jax.hub.trained import Trained
 from ernie_jax.model.config import EncoderConfig
+from ernie_jax.model.pretrained import Pretrained
 
 _LAYER = {
     "query": "attention.self.query",
@@ -76,7 +76,7 @@ def _modern_names(config: EncoderConfig, masking_head: str | None) -> dict[str, 
     }
 
 
-def tuned_names(table: Mapping[str, str], model: Trained, format: str) -> dict[str, str]:
+def tuned_names(table: Mapping[str, str], model: Pretrained, format: str) -> dict[str, str]:
     (head,), table = model.heads, dict(table)
     modules = {f"heads.{head.name}": "classifier"}
     if model.encoder.is_modern:

@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from ernie_jax.stored import FileName
+from ernie_jax.data.schema import HeadLevel
+from ernie_jax.io.stored import FileName
 
 Few = Annotated[int, Meta(ge=1, le=1024)]
 Rows = Annotated[int, Meta(ge=0, le=1024)]
@@ -37,7 +38,7 @@ class Own(Versioned):
     objectives: dict[Word, dict[Word, Any]] = {}  # Each objective checks its own settings.
     masking_head: Word | None = None
     pooler: Literal["tanh", "gelu"] | None = None
-    heads: dict[Word, Literal["vocabulary", "token", "sentence", "replaced"]] = {}
+    heads: dict[Word, HeadLevel] = {}
     parts: dict[Word, Annotated[int, Meta(ge=2, le=64)]] = {}
 
 

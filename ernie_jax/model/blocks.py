@@ -11,13 +11,13 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array
 
-from ernie_jax.model.activation import gate
-from ernie_jax.model.attention import Heads
-from ernie_jax.model.backend import Backend
 from ernie_jax.model.config import EncoderConfig
-from ernie_jax.model.dropout import Noise, dropout
+from ernie_jax.model.dropout import DropoutRng, dropout
+from ernie_jax.model.kernels.activation import gate
+from ernie_jax.model.kernels.attention import Heads
+from ernie_jax.model.kernels.backend import Backend
+from ernie_jax.model.kernels.norm import States
 from ernie_jax.model.layers import Attend, Dense, Ids, Norm, gather
-from ernie_jax.model.norm import States
 
 
 class ErnieLayer(nnx.Module):
@@ -35,7 +35,7 @@ class ErnieLayer(nnx.Module):
         self,
         x: States,
         positions: Ids,
-        noise: Noise | None,
+        rng: DropoutRng | None,
         only: Ids | None,
         attend: Attend,
         backend: Backend,
@@ -46,11 +46,11 @@ class ErnieLayer(nnx.Module):
         q, k, v = (y.reshape(by_head) for y in (self.query(x), self.key.product(x), self.value(x)))
         context = attend(q, k, v, window=None).reshape(x.shape)
         if only is not None:
-            x, context, noise = jax.tree.map(partial(gather, positions=only), (x, context, noise))
+            x, context, rng = jax.tree.map(partial(gather, positions=only), (x, context, rng))
 
         def finish(x: States, inner: Array, dense: Dense, norm: Norm, site: int) -> States:
             weights = dense.bias[...], norm.scale[...], norm.bias[...]
-            settings = noise and noise.at(site), config.dropout, config.norm_epsilon
+            settings = rng and rng.fold_in(site), config.dropout, config.norm_epsilon
             return backend.place(backend.add_norm(x, dense.product(inner), weights, *settings))
 
         x = finish(x, context, self.output, self.attention_norm, 0)
@@ -77,7 +77,7 @@ class ModernLayer(nnx.Module):
         self,
         x: States,
         positions: Ids,
-        noise: Noise | None,
+        rng: DropoutRng | None,
         only: Ids | None,
         attend: Attend,
         backend: Backend,
@@ -89,10 +89,10 @@ class ModernLayer(nnx.Module):
         q, k = (rotate(y, positions, rotary_speeds(config, self.number)) for y in (q, k))
         context = attend(q, k, v, window=config.window_of(self.number)).reshape(x.shape)
         if only is not None:
-            x, context, noise = jax.tree.map(partial(gather, positions=only), (x, context, noise))
+            x, context, rng = jax.tree.map(partial(gather, positions=only), (x, context, rng))
 
         def add(x: States, update: States, site: int) -> States:
-            return backend.place(x + dropout(update, noise and noise.at(site), config.dropout))
+            return backend.place(x + dropout(update, rng and rng.fold_in(site), config.dropout))
 
         x = add(x, self.output(context), 0)
         normal = self.feed_forward_norm(x)

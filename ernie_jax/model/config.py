@@ -34,11 +34,11 @@ class EncoderConfig:
     rotary_base: float = 160_000.0
     local_rotary_base: float = 10_000.0
     attention_bias: bool = False
-    # A run raises these three to what its rows and tasks need, and takes `pieces` from its corpus.
+    # A run raises these three to what its rows and tasks need, and its corpus gives the last.
     positions: int = 512
     sentence_types: int = 4
     task_types: int = 16
-    pieces: int = 30522
+    vocab_size: int = 30522
 
     def __post_init__(self) -> None:
         if min(self.layers, self.width, self.heads) < 1 or self.width % self.heads:
@@ -89,17 +89,17 @@ class EncoderConfig:
         return replace(shape, width=width, heads=heads, embedding_width=tables)
 
     @property
-    def padded_pieces(self) -> int:
+    def padded_vocab_size(self) -> int:
         """Matrix units want a multiple of 128."""
-        return -(-self.pieces // 128) * 128
+        return -(-self.vocab_size // 128) * 128
 
     @property
     def layer_weights(self) -> int:
         """Those of one layer's matrices."""
         return self.width * (4 * self.width + (2 + self.is_modern) * self.feed_forward)
 
-    def training_flops(self, tokens: float, attended: float, read: float, masked: float) -> float:
-        """Forward and backward, counting only needed work.
+    def training_flops(self, tokens: float, attended: float, read: float) -> float:
+        """The layers' FLOPs, forward and backward, counting only needed work.
 
         `attended` pairs of tokens share an example, and heads read `read` of the last states.
         """
@@ -108,4 +108,8 @@ class EncoderConfig:
         # After its attention, the last layer works only on what is read.
         skipped = (self.layer_weights - 3 * self.width**2) * (tokens - read)
         layers = self.layers * self.layer_weights * tokens - skipped + 2 * self.width * pairs
-        return 6 * (layers + self.table_width * (self.width + self.pieces) * masked)
+        return 6 * layers
+
+    def output_flops(self, predicted: float) -> float:
+        """The training FLOPs of a masked-LM head that predicts so many tokens."""
+        return 6 * self.table_width * (self.width + self.vocab_size) * predicted

@@ -22,23 +22,29 @@ def scramble(x: UInt32[Array, "..."]) -> UInt32[Array, "..."]:
     return x ^ (x >> 16)
 
 
-class Noise(NamedTuple):
+class DropoutRng(NamedTuple):
     """A key for each token."""
 
     keys: UInt32[Array, "rows length"]
 
     @classmethod
-    def for_rows(cls, key: UInt32[Array, ""], rows: Int[Array, " rows"], length: int) -> "Noise":
+    def for_rows(
+        cls, key: UInt32[Array, ""], rows: Int[Array, " rows"], length: int
+    ) -> "DropoutRng":
         by_row = scramble(key + scramble(rows.astype(jnp.uint32)))
         return cls(scramble(by_row[:, None] + jax.lax.iota(jnp.uint32, length) * _GOLDEN))
 
-    def at(self, site: int) -> "Noise":
+    def fold_in(self, site: int) -> "DropoutRng":
         """Independent keys for one place in the model."""
-        return Noise(scramble(self.keys + np.uint32((site + 1) * int(_GOLDEN) % 2**32)))
+        return DropoutRng(scramble(self.keys + np.uint32((site + 1) * int(_GOLDEN) % 2**32)))
 
 
-def noise_for(batch: Batch, key: Array | None, length: int | None = None) -> Noise | None:
-    return None if key is None else Noise.for_rows(key, batch.row, length or batch.tokens.shape[1])
+def dropout_rng(batch: Batch, key: Array | None, length: int | None = None) -> DropoutRng | None:
+    return (
+        None
+        if key is None
+        else DropoutRng.for_rows(key, batch.row, length or batch.tokens.shape[1])
+    )
 
 
 def drop(x: Array, keys: UInt32[Array, "..."], units: UInt32[Array, "..."], rate: float) -> Array:
@@ -48,10 +54,10 @@ def drop(x: Array, keys: UInt32[Array, "..."], units: UInt32[Array, "..."], rate
 
 
 def dropout(
-    x: Float[Array, "rows length width"], noise: Noise | None, rate: float
+    x: Float[Array, "rows length width"], rng: DropoutRng | None, rate: float
 ) -> Float[Array, "rows length width"]:
-    if noise is None or rate == 0:
+    if rng is None or rate == 0:
         return x
     # In bfloat16, the scale itself would be rounded and bias every activation.
     units = jax.lax.iota(jnp.uint32, x.shape[-1])
-    return drop(x.astype(jnp.float32), noise.keys[..., None], units, rate).astype(x.dtype)
+    return drop(x.astype(jnp.float32), rng.keys[..., None], units, rate).astype(x.dtype)

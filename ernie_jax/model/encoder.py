@@ -4,15 +4,18 @@ from collections.abc import Callable
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from ernie_jax.model.backend import Backend
+from ernie_jax.errors import UserError
 from ernie_jax.model.blocks import LAYERS
 from ernie_jax.model.config import EncoderConfig
-from ernie_jax.model.dropout import Noise, dropout
+from ernie_jax.model.dropout import DropoutRng, dropout
+from ernie_jax.model.kernels.backend import Backend
+from ernie_jax.model.kernels.norm import States
 from ernie_jax.model.layers import Attend, Dense, Ids, Norm, weight
-from ernie_jax.model.norm import States
+from ernie_jax.model.parameters import randomize
 
 Inputs = Ids | Float[Array, "rows length table_width"]  # Token ids, or their embeddings.
 Task = Int[Array, " rows"]
@@ -35,10 +38,10 @@ class Stack(nnx.Module):
         positions: Ids,
         attend: Attend,
         backend: Backend,
-        noise: Noise | None,
+        rng: DropoutRng | None,
         only: Ids | None,
     ) -> States:
-        x = dropout(x, noise, self.config.dropout)
+        x = dropout(x, rng, self.config.dropout)
         if self.config.table_width != self.config.width:
             x = self.project(x)
         # Unrolled, since a scan over layers costs a quarter of the step on a GPU.
@@ -46,24 +49,51 @@ class Stack(nnx.Module):
             run: Callable[..., States] = partial(layer, attend=attend, backend=backend)
             run = jax.checkpoint(run) if backend.remat else run
             is_last = layer is self.layers[-1]
-            x = run(x, positions, noise and noise.at(number), only if is_last else None)
+            x = run(x, positions, rng and rng.fold_in(number), only if is_last else None)
         return self.final_norm(x) if self.config.is_modern else x
 
 
 class Encoder(Stack):
-    """The modern block has no table of positions, and none of sentences: ModernBERT's format
-    has no place for that one, and unlike a task's embedding it cannot be folded into another.
+    """A transformer encoder, in ERNIE's block or ModernBERT's.
+
+    The modern block has no table of positions, and none of sentences: ModernBERT's format has no
+    place for that one, and unlike a task's embedding it cannot be folded into another.
+
+    Args:
+        config: The encoder's shape.
+        rngs: Draws the starting weights. With None they stay zero, for a caller that loads its own.
     """
 
-    def __init__(self, config: EncoderConfig) -> None:
+    def __init__(self, config: EncoderConfig, *, rngs: nnx.Rngs | None) -> None:
         super().__init__(config)
         width = config.table_width
-        self.tokens = weight(config.padded_pieces, width)
+        self.tokens = weight(config.padded_vocab_size, width)
         self.tasks = weight(config.task_types, width)
         if not config.is_modern:
             self.positions = weight(config.positions, width)
             self.sentences = weight(config.sentence_types, width)
         self.norm = Norm(width, config.norm_epsilon, use_bias=not config.is_modern)
+        randomize(self, config.init_scale, rngs)
+
+    def __call__(
+        self,
+        input_ids: Inputs,
+        attention_mask: Ids | None = None,
+        token_type_ids: Ids | None = None,
+    ) -> States:
+        """Returns the last layer's states for one text a row, without dropout.
+
+        The arguments are those of transformers' models, with padding on the right. `input_ids`
+        may also be embeddings. `encode` takes packed rows, a task, dropout and other kernels.
+        """
+        zeros, backend = jnp.zeros(input_ids.shape[:2], jnp.int32), Backend()
+        segments = zeros + 1 if attention_mask is None else jnp.asarray(attention_mask, jnp.int32)
+        positions = zeros + jnp.arange(zeros.shape[1])
+        if zeros.shape[1] > self.config.positions and not self.config.is_modern:
+            raise UserError(f"This encoder reads at most {self.config.positions} tokens a row.")
+        sentence_ids = zeros if token_type_ids is None else jnp.asarray(token_type_ids)
+        attend = partial(backend.attention, segments=segments)
+        return self.encode(input_ids, positions, sentence_ids, zeros[:, 0], attend, backend)
 
     def embed(
         self, inputs: Inputs, positions: Ids, sentence_ids: Ids, task: Task, backend: Backend
@@ -77,7 +107,7 @@ class Encoder(Stack):
             x += jax.nn.one_hot(sentence_ids, self.config.sentence_types) @ self.sentences[...]
         return self.norm(backend.place(x.astype(backend.dtype)))
 
-    def __call__(
+    def encode(
         self,
         inputs: Inputs,
         positions: Ids,
@@ -85,12 +115,12 @@ class Encoder(Stack):
         task: Task,
         attend: Attend,
         backend: Backend,
-        noise: Noise | None = None,
+        rng: DropoutRng | None = None,
         only: Ids | None = None,
     ) -> States:
         """The last layer's states: all, or those at the positions `only`, for less work.
 
-        Without `noise` there is no dropout.
+        Without `rng` there is no dropout.
         """
         x = self.embed(inputs, positions, sentence_ids, task, backend)
-        return self.transform(x, positions, attend, backend, noise, only)
+        return self.transform(x, positions, attend, backend, rng, only)

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Int
 
-from ernie_jax.model.attention import Heads
-from ernie_jax.model.norm import States, layer_norm
+from ernie_jax.model.kernels.attention import Heads
+from ernie_jax.model.kernels.norm import States, layer_norm
 
 Ids = Int[Array, "rows length"]
 
@@ -19,7 +19,7 @@ class Attend(Protocol):
 
 
 def weight(*shape: int) -> nnx.Param[Array]:
-    """Modules declare only shapes; `parameters.initialize` gives the values."""
+    """Declares a weight by its shape. `parameters.py` gives it its starting value."""
     return nnx.Param(jnp.zeros(shape, jnp.float32))
 
 

@@ -5,6 +5,8 @@ Optimizers, sharding rules, checkpoints and exports all work on this form.
 
 import zlib
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import jax
@@ -12,13 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from ernie_jax.ahead import ahead
-
 Parameters = dict[str, Any]
 Module = TypeVar("Module", bound=nnx.Module)
 
 
-class Blueprint(Generic[Module]):
+class ModelDef(Generic[Module]):
     """A module without its values."""
 
     def __init__(self, build: Callable[[], Module]) -> None:
@@ -44,18 +44,32 @@ def initialize(
     """A weight not `given` depends only on the seed and its name, not on the other heads."""
 
     def draw(name: str) -> Any:
-        # On the host, since compiling a generator for each shape takes longer than drawing.
-        shape, sharding = shapes[name].shape, shapes[name].sharding
         if given and name in given:
-            values = given[name]
-        elif len(shape) == 1:
-            values = np.full(shape, name.endswith(".scale"), np.float32)
-        else:
-            generator = np.random.default_rng([seed % 2**64, zlib.crc32(name.encode())])
-            values = scale * generator.standard_normal(shape, np.float32)
-        return place(values, sharding)
+            return place(given[name], shapes[name].sharding)
+        # On the host, since compiling a generator for each shape takes longer than drawing.
+        generator = np.random.default_rng([seed % 2**64, zlib.crc32(name.encode())])
+        normal = partial(generator.standard_normal, dtype=np.float32)
+        return place(_initial_value(name, shapes[name].shape, scale, normal), shapes[name].sharding)
 
-    return dict(zip(shapes, ahead(draw, shapes, 8, 8), strict=True))
+    with ThreadPoolExecutor(8) as pool:
+        return dict(zip(shapes, pool.map(draw, shapes), strict=True))
+
+
+def randomize(module: nnx.Module, scale: float, rngs: nnx.Rngs | None) -> None:
+    """Gives a new module its starting weights from `rngs`, by the same rule as `initialize`."""
+    if rngs is None:
+        return
+    for path, node in nnx.iter_graph(module):
+        if isinstance(node, nnx.Param):
+            normal = partial(jax.random.normal, rngs.params())
+            node[...] = jnp.asarray(_initial_value(str(path[-1]), node.shape, scale, normal))
+
+
+def _initial_value(name: str, shape: Any, scale: float, normal: Callable[..., Any]) -> Any:
+    """Norms' scales are ones, biases are zeros, and matrices are normal."""
+    if len(shape) == 1:
+        return np.full(shape, name.endswith("scale"), np.float32)
+    return scale * normal(shape)
 
 
 def place(values: np.ndarray, sharding: Any) -> Any:

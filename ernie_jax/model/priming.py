@@ -27,8 +27,8 @@ _OUTPUT_GAIN = 0.3  # Small logits at first, so that the frequencies are not dro
 
 def frequency_biases(config: EncoderConfig, heads: Sequence[Head], counts: np.ndarray) -> Weights:
     logs = np.log(counts + 1)
-    bias = np.pad(logs - logs.mean(), (0, config.padded_pieces - len(logs))).astype(np.float32)
-    return {head.piece_bias: bias for head in heads if head.predicts_pieces}
+    bias = np.pad(logs - logs.mean(), (0, config.padded_vocab_size - len(logs))).astype(np.float32)
+    return {head.output_bias: bias for head in heads if head.predicts_tokens}
 
 
 def weights(
@@ -36,7 +36,7 @@ def weights(
 ) -> Weights:
     """`vectors` are those of `word_vectors`."""
     rng, width, scale = np.random.default_rng(seed % 2**64), config.width, config.init_scale
-    table = _NOISE * rng.standard_normal((config.padded_pieces, width))
+    table = _NOISE * rng.standard_normal((config.padded_vocab_size, width))
     # Spread over all units, which the vectors' own axes would load unevenly.
     basis = np.linalg.qr(rng.standard_normal((width, vectors.shape[1])))[0]
     table[: len(vectors)] += math.sqrt(width) * vectors @ basis.T

@@ -28,9 +28,9 @@ class Candidates(NamedTuple):
     log_inclusion: Float[Array, " count"]
 
 
-def draw_candidates(piece_counts: np.ndarray, count: int, key: Array) -> Candidates:
+def draw_candidates(token_counts: np.ndarray, count: int, key: Array) -> Candidates:
     """Evenly spaced draws from a random start. They are in integers, so every device agrees."""
-    weights = np.sqrt(piece_counts + 1)  # The root gives the rare pieces enough turns.
+    weights = np.sqrt(token_counts + 1)  # The root gives the rare pieces enough turns.
     sizes = np.ceil(weights / weights.sum() * count * _UNIT).astype(np.int32)
     spacing = -(-int(sizes.sum()) // count)
     points = (key % spacing).astype(jnp.int32) + spacing * jnp.arange(count)

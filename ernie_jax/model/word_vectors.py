@@ -24,15 +24,15 @@ def word_vectors(text: np.ndarray, config: EncoderConfig) -> np.ndarray:
 
     def counts(pieces: np.ndarray, contexts: np.ndarray, columns: int) -> sparse.csr_array:
         ones = np.ones(len(pieces), np.float32)
-        return sparse.csr_array((ones, (pieces, contexts)), (config.pieces, columns))
+        return sparse.csr_array((ones, (pieces, contexts)), (config.vocab_size, columns))
 
     passages = np.arange(len(text)) // _PASSAGE
     blocks = [_PASSAGE_WEIGHT * _positive_pmi(counts(text, passages, passages[-1] + 1))]
     for distance, weight in _NEIGHBOUR_WEIGHTS.items():
-        pairs = counts(text[:-distance], text[distance:], config.pieces)
+        pairs = counts(text[:-distance], text[distance:], config.vocab_size)
         blocks += [weight * _positive_pmi(side) for side in (pairs, pairs.T)]
     matrix = sparse.hstack(blocks, "csr")
-    rank = min(config.width, _MOST_DIMENSIONS, config.pieces - 1)
+    rank = min(config.width, _MOST_DIMENSIONS, config.vocab_size - 1)
     left, values, _ = randomized_svd(matrix, rank + 1, n_iter=2, random_state=0)
     vectors = (left * np.sqrt(values))[:, 1:]  # The first only tells how frequent a piece is.
     is_seen = matrix.sum(1) > 0

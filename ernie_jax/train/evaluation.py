@@ -1,18 +1,25 @@
-"""Held-out loss and accuracy for each objective, beside what guessing would score."""
+"""Held-out loss and accuracy for each head, beside those of a trivial baseline."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from ernie_jax.corpus.store import TRAIN, VALIDATION
+from ernie_jax.data.batching import to_batch
 from ernie_jax.data.schema import Batch, Head
 from ernie_jax.model.parameters import Parameters
-from ernie_jax.train.guessing import Guesser, guess_replaced
+from ernie_jax.train import mesh
+from ernie_jax.train.baselines import Baseline, interval, majority_baseline
+from ernie_jax.train.curriculum import Curriculum
+from ernie_jax.train.trainer import Trainer
 
-Report = dict[str, dict[str, float]]
-_Z = 1.96  # For 95%.
+Report = dict[str, dict[str, float]]  # Scores by head.
+# A row has few sentence-level targets, so a run's last step scores so many times more of them.
+MORE_AT_THE_END = 6
+_SAMPLE_TOKENS = 2**19  # Of training text, for a guesser to count.
 
 
 class HeldOut(NamedTuple):
@@ -20,38 +27,71 @@ class HeldOut(NamedTuple):
 
     batches: Sequence[Batch]
     last_batches: Sequence[Batch]  # For a run's last step.
-    guessers: Mapping[Head, Guesser]
+    baselines: Mapping[Head, Baseline]
 
 
 class Evaluator:
-    def __init__(
-        self, score: Callable[[Parameters, Batch], Mapping[str, Any]], sets: Sequence[HeldOut]
-    ) -> None:
-        """`score` gives each head's summed loss and its number of right answers."""
-        self._score, self._sets = score, sets
+    def __init__(self, curriculum: Curriculum, trainer: Trainer, more_at_the_end: int = 1) -> None:
+        self._trainer = trainer
+        self._sets = _held_out_sets(curriculum, trainer.microbatches, more_at_the_end)
+        self._score = jax.jit(self._head_scores, compiler_options=trainer.hardware.compiler_options)
 
     def __call__(self, parameters: Parameters, is_last: bool = False) -> Report:
         report = {}
-        for usual, last, guessers in self._sets:
+        for usual, last, baselines in self._sets:
             batches = last if is_last else usual
-            scores = jax.device_get([self._score(parameters, batch) for batch in batches])
-            for head, guesser in guessers.items():
-                if not (guessing := guesser.score(batches)):
+            scores = jax.device_get([self._score(parameters, self._place(b)) for b in batches])
+            for head, baseline in baselines.items():
+                if not (trivial := baseline.score(batches)):
                     continue
-                if head.level == "replaced":
-                    changed = sum(int(s[f"{head.name}.generator"][1]) for s in scores)
-                    guessing = guess_replaced(changed, sum(int(b.real.sum()) for b in batches))
-                total = np.sum([s[head.name] for s in scores], 0, float)
-                loss, accuracy = (total / guessing["targets"]).tolist()
-                low, high = interval(accuracy, guessing["targets"])
-                own = {"accuracy": accuracy, "accuracy_low": low, "accuracy_high": high}
-                report[head.name] = {"loss": loss, **own, **guessing}
+                own = (score[head.name] for score in scores)
+                total = jax.tree.map(lambda *parts: np.sum(parts, 0, float), *own)
+                if total.class_counts is not None:
+                    trivial = majority_baseline(total.class_counts)
+                loss, accuracy = (float(sum / trivial["targets"]) for sum in total[:2])
+                low, high = interval(accuracy, trivial["targets"])
+                found = {"accuracy": accuracy, "accuracy_low": low, "accuracy_high": high}
+                report[head.name] = {"loss": loss, **found, **trivial}
         return report
 
+    def _place(self, batch: Batch) -> Any:
+        """Every host has the whole of a held-out batch, and places its own rows."""
+        grid, count = self._trainer.mesh, len(batch.tokens)
+        own = jax.tree.map(itemgetter(mesh.local_rows(grid, count)), batch)
+        return mesh.place_rows(own, grid, count)
 
-def interval(accuracy: float, targets: float) -> tuple[float, float]:
-    """Wilson's, at 95%."""
-    extra = _Z**2 / targets
-    half = math.sqrt(extra * accuracy * (1 - accuracy) + extra**2 / 4)
-    low, high = ((accuracy + extra / 2 + side * half) / (1 + extra) for side in (-1, 1))
-    return max(0.0, low), min(1.0, high)
+    def _head_scores(self, parameters: Parameters, batch: Batch) -> Any:
+        trainer = self._trainer
+
+        def of_rows(shared: Any, rows: Batch) -> Any:
+            parameters, counts = shared
+            return trainer.model_def.bind(parameters).scores(rows, counts, trainer.backend)
+
+        shared = parameters, trainer.loss_fn.count(batch)
+        return mesh.summed_over_rows(of_rows, trainer.mesh)(shared, batch)
+
+
+def _held_out_sets(curriculum: Curriculum, microbatches: int, more: int) -> list[HeldOut]:
+    """Each head is judged on the task that introduced it."""
+    run, heads, sets = curriculum.run, curriculum.heads, []
+    size, rows = run.batch_size // microbatches, np.arange(max(1, _SAMPLE_TOKENS // run.seq_len))
+    waiting = {head.name: head for head in heads}
+    # These examples do not follow the seed, so that runs compare.
+    train, held_out = (
+        curriculum.task_set.open(split, run.seq_len, 0) for split in (TRAIN, VALIDATION)
+    )
+    for id, (name, mixture) in enumerate(held_out.items()):
+        own = [waiting.pop(part) for part in name.split("+") if part in waiting]
+        counts = [run.eval_batches]
+        if more > 1 and any(head.level == "sentence" for head in own):
+            counts.append(more * run.eval_batches)
+        usual, *last = (
+            [to_batch(b, heads, id, np.arange(size)) for b in mixture.once(size, n, microbatches)]
+            for n in (counts if own else [0])
+        )
+        if usual:
+            parts = train[name].batch(0, len(rows), rows)
+            sample = [to_batch(part, own, id, places) for part, places in parts]
+            baselines = {head: Baseline(head, sample) for head in own}
+            sets.append(HeldOut(usual, last[0] if last else usual, baselines))
+    return sets

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import jax
 
-from ernie_jax import files
-from ernie_jax.topology import Topology
+from ernie_jax.io import files
+from ernie_jax.train.planning.topology import Topology
 
 # Rated dense bfloat16 TFLOP/s of one JAX device. The first match wins.
 _PEAKS = {
@@ -82,7 +82,7 @@ def slice_of(device: Any) -> int:
     return number
 
 
-def keep_compiled_steps() -> None:
+def enable_compilation_cache() -> None:
     """Turns JAX's persistent cache on, unless the user has placed it.
 
     It holds executable code, so it lives with the user and not in a run that others may share.

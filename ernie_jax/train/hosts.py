@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
@@ -68,7 +68,7 @@ def is_first() -> bool:
     return jax.process_index() == 0
 
 
-def share(value: Any = None) -> list[Any]:
+def all_gather(value: Any = None) -> list[Any]:
     """Every host's value, in their order, once all have come this far."""
     if jax.process_count() == 1:
         return [value]
@@ -76,6 +76,11 @@ def share(value: Any = None) -> list[Any]:
     client.key_value_set(f"{name}{jax.process_index():06}", json.dumps(value))
     client.wait_at_barrier(name, _WAIT_MS)
     return [json.loads(text) for _, text in sorted(client.key_value_dir_get(name))]
+
+
+def from_first(compute: Callable[[], Any]) -> Any:
+    """Calls `compute` on the first host alone, and returns its result on all. It must be JSON."""
+    return all_gather(compute() if is_first() else None)[0]
 
 
 def broadcast(array: np.ndarray) -> np.ndarray:
@@ -117,9 +122,9 @@ def failing_together() -> Iterator[None]:
     watcher.start()
     try:
         yield
-        share()
+        all_gather()
     except COMMON:
-        share()
+        all_gather()
         raise
     except BaseException as error:
         status, message = explain(error) or (Status.FAILED, _crash(error))

@@ -9,15 +9,15 @@ import jax
 import numpy as np
 
 from ernie_jax.data.schema import UNSCORED, Batch, Head, Targets
-from ernie_jax.model import attention, kernels
 from ernie_jax.model.config import EncoderConfig
+from ernie_jax.model.kernels import attention, registry
 from ernie_jax.model.parameters import Parameters, initialize
 from ernie_jax.train import mesh, step
 from ernie_jax.train.hardware import Hardware
-from ernie_jax.train.pretraining import goal_of
-from ernie_jax.train.trainer import blueprint_of
+from ernie_jax.train.pretraining import pretraining_loss
+from ernie_jax.train.trainer import define_model
 
-_ENCODER = EncoderConfig(layers=2, width=256, heads=4, pieces=256)
+_ENCODER = EncoderConfig(layers=2, width=256, heads=4, vocab_size=256)
 _HEADS = (Head("tags", "token", 8),)
 # The longest rows have several windows, and are past the length at which masks are split.
 _CASES = ("ernie", 512), ("modern", 512), ("modern", 1024)
@@ -30,7 +30,7 @@ def _dense_attention(q: Any, k: Any, v: Any, segments: Any, window: int | None) 
     return jax.nn.dot_product_attention(q, k, v, mask=mask, implementation="xla")
 
 
-_REFERENCE = kernels.Kernel("dense", _dense_attention, lambda setting: None)
+_REFERENCE = registry.Kernel("dense", _dense_attention, lambda setting: None)
 
 
 def compare_kernels(hardware: Hardware) -> Iterator[dict[str, Any]]:
@@ -40,8 +40,8 @@ def compare_kernels(hardware: Hardware) -> Iterator[dict[str, Any]]:
         encoder, batch = replace(_ENCODER, block=block, positions=length), _packed_rows(length)
         with jax.default_matmul_precision("highest"):
             expected = _loss_and_gradient(encoder, batch, _REFERENCE, "float32")
-        setting = kernels.Setting(hardware.platform, hardware.capability, dtype, length, encoder)
-        for kernel in kernels.serving(setting):
+        setting = registry.Setting(hardware.platform, hardware.capability, dtype, length, encoder)
+        for kernel in registry.supported(setting):
             found = _loss_and_gradient(encoder, batch, kernel, dtype)
             error = np.max(
                 [
@@ -61,7 +61,9 @@ def _packed_rows(length: int) -> Batch:
     for row, own in enumerate(sizes):
         segments[row, : sum(own)] = np.repeat(np.arange(1, len(own) + 1), own)
         positions[row, : sum(own)] = [place for size in own for place in range(size)]
-    tokens = np.random.default_rng(0).integers(_ENCODER.pieces, size=segments.shape, dtype=np.int32)
+    tokens = np.random.default_rng(0).integers(
+        _ENCODER.vocab_size, size=segments.shape, dtype=np.int32
+    )
     labels = np.where(segments > 0, np.roll(tokens, 1, 1) % _HEADS[0].classes, UNSCORED)
     rows = np.arange(len(sizes), dtype=np.int32)
     targets = {_HEADS[0].name: Targets(None, labels)}
@@ -69,14 +71,14 @@ def _packed_rows(length: int) -> Batch:
 
 
 def _loss_and_gradient(
-    encoder: EncoderConfig, batch: Batch, kernel: kernels.Kernel, dtype: str
+    encoder: EncoderConfig, batch: Batch, kernel: registry.Kernel, dtype: str
 ) -> Parameters:
     """With dropout, whose masks are the same under every kernel."""
     grid = mesh.make_mesh((1, 1, 1), jax.local_devices()[:1])
-    blueprint = blueprint_of(encoder, _HEADS)
-    goal = goal_of(blueprint, _HEADS, mesh.make_backend(kernel, dtype, False, grid))
-    gradients = jax.jit(partial(step.gradients, goal, mesh=grid))
-    weights = initialize(blueprint.shapes, 0, 0.05)
+    model_def = define_model(encoder, _HEADS)
+    loss_fn = pretraining_loss(model_def, _HEADS, mesh.make_backend(kernel, dtype, False, grid))
+    gradients = jax.jit(partial(step.gradients, loss_fn, mesh=grid))
+    weights = initialize(model_def.shapes, 0, 0.05)
     gradient, metrics, _ = gradients(weights, step.Inputs(batch, 0, np.uint32(7)))
     found: Parameters = jax.device_get({**gradient, "loss": metrics["loss"]})
     return found

@@ -14,8 +14,8 @@ from jax.sharding import PartitionSpec as P
 from jaxtyping import Array
 
 from ernie_jax.errors import UserError
-from ernie_jax.model.backend import Backend
-from ernie_jax.model.kernels import Kernel
+from ernie_jax.model.kernels.backend import Backend
+from ernie_jax.model.kernels.registry import Kernel
 from ernie_jax.train.config import Run
 from ernie_jax.train.hardware import Hardware, slice_of
 
@@ -42,7 +42,7 @@ def mesh_shape(run: Run, hardware: Hardware) -> tuple[int, ...]:
     data, fsdp, tensor = shape = tuple(devices // max(fixed, 1) if n == -1 else n for n in asked)
     wholes = {
         "fsdp": math.gcd(encoder.width, encoder.table_width),
-        "tensor": math.gcd(encoder.heads, encoder.padded_pieces),
+        "tensor": math.gcd(encoder.heads, encoder.padded_vocab_size),
     }
     fits = {axis: _divisors(math.gcd(whole, devices)) for axis, whole in wholes.items()}
     if asked.count(-1) > 1 or min(shape) < 1 or math.prod(shape) != devices:
@@ -119,8 +119,8 @@ def local_rows(mesh: AnyMesh, count: int) -> np.ndarray:
     return np.unique(np.concatenate([np.arange(count)[part] for part in parts]))
 
 
-def place_rows(tree: Any, mesh: AnyMesh, count: int) -> Any:
-    """From each host's `local_rows` to arrays of all `count` rows."""
+def place_rows(tree: Any, mesh: AnyMesh, count: int = 0) -> Any:
+    """Puts a host's `local_rows` on its devices. Several hosts give their global `count`."""
 
     def place(x: np.ndarray) -> Array:
         rows = count if jax.process_count() > 1 else len(x)
@@ -175,11 +175,11 @@ def make_backend(kernel: Kernel, dtype: str, remat: bool, mesh: AnyMesh) -> Back
         run = on_each_device(partial(kernel.attend, window=window), split, split, split, rows)
         return run(q, k, v, segments)
 
-    def add_norm(x: Array, update: Array, weights: Any, noise: Any, *settings: float) -> Array:
+    def add_norm(x: Array, update: Array, weights: Any, rng: Any, *settings: float) -> Array:
         if (fused := kernel.add_norm) is None or mesh.shape["tensor"] > 1:
-            return plain.add_norm(x, update, weights, noise, *settings)
+            return plain.add_norm(x, update, weights, rng, *settings)
         run = on_each_device(lambda *arrays: fused(*arrays, *settings), rows, rows, whole, rows)
-        return run(x, update, weights, noise)
+        return run(x, update, weights, rng)
 
     def activate(x: Array, bias: Array, name: str) -> Array:
         if kernel.gelu is None or name != "gelu_pytorch_tanh" or mesh.shape["tensor"] > 1:

@@ -1,65 +1,138 @@
-"""Pre-training on our loop: the model, its goal and its compiled steps."""
+"""Pre-training as a job for the driver."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Callable, Sequence
 from functools import partial
-from operator import itemgetter
 from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import Array
 
+from ernie_jax.corpus.store.blend import sample_text, token_counts
 from ernie_jax.data.schema import Batch, Head
-from ernie_jax.model import losses
-from ernie_jax.model.backend import Backend
-from ernie_jax.model.heads import Model
-from ernie_jax.model.parameters import Blueprint, Parameters
-from ernie_jax.train import mesh as meshes
-from ernie_jax.train import step
+from ernie_jax.model import priming
+from ernie_jax.model.kernels.backend import Backend
+from ernie_jax.model.model import Model, count_targets, training_flops
+from ernie_jax.model.parameters import ModelDef, Parameters
+from ernie_jax.model.pretrained import Pretrained
+from ernie_jax.model.word_vectors import SAMPLE_TOKENS, word_vectors
+from ernie_jax.train import hosts, mesh, warm_start
+from ernie_jax.train.callbacks import Callback, Metrics
+from ernie_jax.train.callbacks.evaluation import Evaluation
+from ernie_jax.train.callbacks.plateau import EndStageOnPlateau
+from ernie_jax.train.callbacks.profiler import Profiler
 from ernie_jax.train.config import Run
+from ernie_jax.train.curriculum import Curriculum
+from ernie_jax.train.driver import Job
 from ernie_jax.train.hardware import Hardware
+from ernie_jax.train.optimizer import learning_rate
+from ernie_jax.train.step import LossFunction, Scalars, State
+from ernie_jax.train.storage.run_folder import RunFolder
 from ernie_jax.train.trainer import Trainer
 
 
-def goal_of(
-    blueprint: Blueprint[Model],
+def pretraining_loss(
+    model_def: ModelDef[Model],
     heads: Sequence[Head],
     backend: Backend,
-    piece_counts: np.ndarray | None = None,
-) -> step.Goal:
+    token_counts: np.ndarray | None = None,
+) -> LossFunction:
     def loss(
-        parameters: Parameters, frozen: None, batch: Batch, totals: step.Scalars, key: Array
-    ) -> tuple[Array, step.Scalars]:
-        model = blueprint.bind(parameters)
-        return losses.pretraining_loss(model, batch, totals, key, backend, piece_counts)
+        parameters: Parameters, frozen: Any, batch: Batch, counts: Scalars, key: Array
+    ) -> tuple[Array, Scalars]:
+        model = model_def.bind(parameters)
+        return model.loss(batch, key, backend=backend, counts=counts, token_counts=token_counts)
 
-    return step.Goal(partial(losses.count_targets, heads), loss)
+    return LossFunction(partial(count_targets, heads), loss)
 
 
-class Pretrainer(Trainer):
+def pretrainer(
+    run: Run,
+    heads: Sequence[Head],
+    hardware: Hardware,
+    grid: mesh.AnyMesh | None = None,
+    token_counts: np.ndarray | None = None,
+) -> Trainer:
+    """A sampled softmax draws by the corpus's `token_counts`, or without them uniformly."""
+    grid = grid or mesh.make_mesh(mesh.mesh_shape(run, hardware))
+    counts = np.ones(run.encoder.vocab_size) if token_counts is None else token_counts
+    return Trainer(run, heads, hardware, grid, partial(pretraining_loss, token_counts=counts))
+
+
+class Pretraining(Job):
     def __init__(
-        self,
-        run: Run,
-        heads: Sequence[Head],
-        hardware: Hardware,
-        mesh: meshes.AnyMesh,
-        piece_counts: np.ndarray | None = None,
+        self, curriculum: Curriculum, hardware: Hardware, init: Pretrained | None = None
     ) -> None:
-        """A sampled softmax draws by the corpus's `piece_counts`, or without them evenly."""
-        super().__init__(run, heads, hardware, mesh, partial(goal_of, piece_counts=piece_counts))
-        self._score = jax.jit(self._head_scores, compiler_options=hardware.compiler_options)
+        """Training starts from the model `init`, or from scratch."""
+        self.curriculum, self._init = curriculum, init
+        # One for each length of row, since each is compiled apart.
+        self.trainers = {
+            run.seq_len: pretrainer(run, curriculum.heads, hardware, None, curriculum.token_counts)
+            for run in filter(None, (curriculum.run, curriculum.long))
+        }
+        self.trainer = self.trainers[curriculum.run.seq_len]
+        self._rows = {t: mesh.local_rows(t.mesh, t.run.batch_size) for t in self.trainers.values()}
 
-    def score(self, parameters: Parameters, batch: Batch) -> Any:
-        """`batch` is whole on every host."""
-        count = len(batch.tokens)
-        mine = jax.tree.map(itemgetter(meshes.local_rows(self.mesh, count)), batch)
-        return self._score(parameters, meshes.place_rows(mine, self.mesh, count))
+    def with_curriculum(self, curriculum: Curriculum) -> "Pretraining":
+        """For another number of steps. The compiled steps are kept unless the encoder changes."""
+        if curriculum.run.encoder != self.trainer.run.encoder:
+            return Pretraining(curriculum, self.trainer.hardware, self._init)
+        job = copy.copy(self)
+        job.curriculum = curriculum
+        return job
 
-    def _head_scores(self, parameters: Parameters, batch: Batch) -> Any:
-        def of_rows(whole: Any, rows: Batch) -> dict[str, losses.Scores]:
-            parameters, counts = whole
-            model = self.blueprint.bind(parameters)
-            return losses.head_scores(model, rows, counts, self.backend, None)
+    @property
+    def steps(self) -> int:
+        return self.curriculum.steps
 
-        of_all = meshes.summed_over_rows(of_rows, self.mesh)
-        return of_all((parameters, self.goal.count(batch)), batch)
+    def batch(self, step: int) -> tuple[Trainer, Batch]:
+        trainer = self.trainers[self.curriculum.run_at(step).seq_len]
+        return trainer, self.curriculum.batch(step, self._rows[trainer])
+
+    def learning_rate(self, step: int) -> float:
+        stages, optimizer = self.curriculum.stages, self.curriculum.run.optimizer
+        now = stages.at(step)
+        return learning_rate(optimizer, now.planned_step, now.stage_steps, stages.planned)
+
+    def initial_state(self) -> State:
+        curriculum, trainer = self.curriculum, self.trainer
+        blend, run = curriculum.blend, curriculum.run
+
+        def biases() -> Parameters:
+            return priming.frequency_biases(run.encoder, trainer.heads, token_counts(blend))
+
+        if self._init:
+            tasks, extending = list(curriculum.tasks), bool(curriculum.earlier)
+            return warm_start.state_for(self._init, trainer, tasks, extending, biases)
+        if not run.encoder.primed:
+            return trainer.fresh_state()
+        vectors = hosts.broadcast(word_vectors(sample_text(blend, SAMPLE_TOKENS), run.encoder))
+        primed = priming.weights(run.encoder, trainer.heads, vectors, run.seed)
+        return trainer.fresh_state(biases() | primed)
+
+    def describe(self, step: int, values: Metrics, seconds: float) -> Metrics:
+        curriculum, peak = self.curriculum, self.trainer.hardware.peak_flops
+        now, losses = curriculum.stages.at(step), values["losses"]
+        targets = {head: values[f"targets.heads.{head.name}"] for head in curriculum.heads}
+        flops = training_flops(
+            curriculum.run.encoder, values["tokens"], values["attended"], targets
+        )
+        # A part of a head, such as its generator, has a loss under a longer name.
+        names = now.task.split("+")
+        return {
+            "stage": now.stage,
+            "task": now.task,
+            "losses": {key: losses[key] for n in names for key in losses if key.split(".")[0] == n},
+            "mfu": peak and flops / seconds / peak,
+        }
+
+    def callbacks(self, folder: RunFolder, say: Callable[[str], None]) -> list[Callback]:
+        """Returns the built-in ones: the profiler, held-out scoring, and ending stages early."""
+        curriculum, heads = self.curriculum, self.curriculum.heads
+        traced = curriculum.run.profile_steps if hosts.is_first() else ()
+        trained = warm_start.trained_heads(self._init, heads) if self._init else set()
+        return [
+            Profiler(traced, folder.tensorboard),
+            Evaluation(curriculum, self.trainer, trained),
+            EndStageOnPlateau(curriculum, folder, say),
+        ]

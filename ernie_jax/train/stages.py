@@ -61,7 +61,7 @@ def apportion(total: int, shares: Mapping[str, float], caps: Mapping[str, int]) 
     return steps
 
 
-class Turn(NamedTuple):
+class ScheduledStep(NamedTuple):
     stage: int  # Counted from 1.
     task: str
     task_steps: int  # The steps that this task has had before.
@@ -89,6 +89,15 @@ class Stages:
     def _of(cls, stages: Sequence[Steps]) -> "Stages":
         busy = ({task: steps for task, steps in stage.items() if steps} for stage in stages)
         return cls(tuple(filter(None, busy)))
+
+    def expanded(self, groups: Mapping[str, Mapping[str, float]]) -> "Stages":
+        """Shares each entry's steps among the tasks of its group, by their rates."""
+        stages: list[Steps] = [{} for _ in self.stages]
+        for stage, entries in zip(stages, self.stages, strict=True):
+            for entry, steps in entries.items():
+                for task, own in apportion(steps, groups[entry], {}).items():
+                    stage[task] = stage.get(task, 0) + own
+        return self._of(stages)
 
     def followed_by(self, steps: int) -> "Stages":
         """With one more stage, in the proportions of the last."""
@@ -124,11 +133,11 @@ class Stages:
             steps.update(interleave(stage, max(0, min(step, end) - start)))
         return steps
 
-    def at(self, step: int) -> Turn:
+    def at(self, step: int) -> ScheduledStep:
         """What `step` trains, counted from 1."""
         before = self.steps_until(step - 1)
         (task,) = self.steps_until(step) - before
         starts = [0, *self.ends]
         stage = bisect.bisect_left(starts, step)
         taken, earlier = step - starts[stage - 1], Stages(self.stages[: stage - 1]).planned
-        return Turn(stage, task, before[task], taken, earlier + taken)
+        return ScheduledStep(stage, task, before[task], taken, earlier + taken)

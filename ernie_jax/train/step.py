@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array
 
 from ernie_jax.model.parameters import Parameters
 from ernie_jax.train import optimizer
 from ernie_jax.train.config import Optimizer
-from ernie_jax.train.mesh import AnyMesh, place_weights, summed_over_rows
+from ernie_jax.train.mesh import AnyMesh, mapped_over_rows, place_weights, summed_over_rows
 
 Scalars = dict[str, Array]
 
@@ -31,49 +32,91 @@ class Inputs(NamedTuple):
     frozen: Any = None  # Weights that the loss reads and the step leaves alone.
 
 
+class GlobalLoss(NamedTuple):
+    """A term that compares rows across the global batch, as an in-batch contrastive loss does."""
+
+    # From (weights, frozen, rows, key) to arrays whose first axis is those rows.
+    features: Callable[[Parameters, Any, Any, Array], Any]
+    # From every row's features, and the whole batch, to a loss and metrics.
+    loss: Callable[[Any, Any], tuple[Array, Scalars]]
+
+
 @dataclass(frozen=True)
-class Goal:
-    # The targets that a whole batch has for the parts of the model that rest without any.
+class LossFunction:
+    """What a step minimizes. Its result is the same for any mesh and any microbatching."""
+
+    # From a whole batch to the number of targets for each part of the model. Parts with none idle.
     count: Callable[[Any], Scalars]
-    # (weights, frozen, rows, counts, key) to a loss and metrics that add up over microbatches.
+    # From (weights, frozen, rows, counts, key) to a loss and metrics that add up over the rows.
     loss: Callable[[Parameters, Any, Any, Scalars, Array], tuple[Array, Scalars]]
     # From the weights and a whole batch to the batch that is trained on. It has no gradient.
     prepare: Callable[[Parameters, Any], Any] = lambda weights, batch: batch
+    global_loss: GlobalLoss | None = None  # Added to `loss`.
 
 
 def gradients(
-    goal: Goal, parameters: Parameters, inputs: Inputs, mesh: AnyMesh, microbatches: int = 1
+    loss_fn: LossFunction,
+    parameters: Parameters,
+    inputs: Inputs,
+    mesh: AnyMesh,
+    microbatches: int = 1,
 ) -> tuple[Parameters, Scalars, Scalars]:
-    """The whole batch's gradient, metrics and target counts."""
+    """Returns the whole batch's gradient, metrics and target counts.
 
-    def of_rows(whole: Any, batch: Any) -> tuple[Parameters, Scalars]:
-        parameters, frozen, counts, key = whole
-        differentiate = jax.value_and_grad(goal.loss, has_aux=True)
-        (loss, metrics), gradient = differentiate(parameters, frozen, batch, counts, key)
-        return gradient, {**metrics, "loss": loss}
+    A global loss takes two passes (Gao et al., 2021). The first finds every row's features and the
+    loss's gradient by them, and the second carries that to the weights, one microbatch at a time.
+    """
+    batch, term = loss_fn.prepare(parameters, inputs.batch), loss_fn.global_loss
+    counts, cotangents, global_value = loss_fn.count(batch), None, 0
+    global_metrics: Scalars = {}
+    shared = parameters, inputs.frozen, counts, inputs.key
 
-    batch = goal.prepare(parameters, inputs.batch)
-    counts = goal.count(batch)
-    of_all = summed_over_rows(partial(_in_turns, of_rows, microbatches), mesh)
-    gradient, metrics = of_all((parameters, inputs.frozen, counts, inputs.key), batch)
-    return gradient, metrics, counts
+    def features_of(shared: Any, rows: Any) -> Any:
+        parameters, frozen, _, key = shared
+        return term and term.features(parameters, frozen, rows, key)
+
+    def surrogate(parameters: Parameters, rest: Any, rows: Any, cotangents: Any) -> Any:
+        frozen, counts, key = rest
+        loss, metrics = loss_fn.loss(parameters, frozen, rows, counts, key)
+        metrics = {**metrics, "loss": loss}
+        if term:
+            loss += optax.tree.vdot(features_of((parameters, *rest), rows), cotangents)
+        return loss, metrics
+
+    def gradient_of(shared: Any, part: Any) -> tuple[Parameters, Scalars]:
+        return jax.grad(surrogate, has_aux=True)(shared[0], shared[1:], *part)
+
+    if term:
+        features = mapped_over_rows(partial(_map, features_of, microbatches), mesh)(shared, batch)
+        differentiate = jax.value_and_grad(term.loss, has_aux=True)
+        (global_value, global_metrics), cotangents = differentiate(features, batch)
+    summed = summed_over_rows(partial(_accumulate, gradient_of, microbatches), mesh)
+    gradient, metrics = summed(shared, (batch, cotangents))
+    return gradient, {**metrics, **global_metrics, "loss": metrics["loss"] + global_value}, counts
 
 
-def _in_turns(function: Callable[[Any, Any], Any], turns: int, whole: Any, batch: Any) -> Any:
-    """`function(whole, batch)`, added up over parts of the batch."""
-    if turns == 1:
-        return function(whole, batch)
-
-    def deal(x: Array) -> Array:
-        # Dealt like cards, so that every row stays on its device.
-        return x.reshape(-1, turns, *x.shape[1:]).swapaxes(0, 1)
+def _accumulate(function: Callable[..., Any], microbatches: int, shared: Any, batch: Any) -> Any:
+    """Sums `function(shared, microbatch)` over the microbatches."""
+    if microbatches == 1:
+        return function(shared, batch)
 
     def add(total: Any, part: Any) -> tuple[Any, None]:
-        return jax.tree.map(jnp.add, total, function(whole, part)), None
+        return jax.tree.map(jnp.add, total, function(shared, part)), None
 
-    dealt = jax.tree.map(deal, batch)
-    shapes = jax.eval_shape(function, whole, jax.tree.map(lambda x: x[0], dealt))
-    return jax.lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), dealt)[0]
+    parts = _split(batch, microbatches)
+    shapes = jax.eval_shape(function, shared, jax.tree.map(lambda x: x[0], parts))
+    return jax.lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), parts)[0]
+
+
+def _map(function: Callable[..., Any], microbatches: int, shared: Any, batch: Any) -> Any:
+    """Applies `function(shared, microbatch)`, and puts its rows back in the batch's order."""
+    results = jax.lax.map(partial(function, shared), _split(batch, microbatches))
+    return jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(-1, *x.shape[2:]), results)
+
+
+def _split(batch: Any, count: int) -> Any:
+    """Each microbatch takes every `count`-th row, so that every row stays on its device."""
+    return jax.tree.map(lambda x: x.reshape(-1, count, *x.shape[1:]).swapaxes(0, 1), batch)
 
 
 def abstract_state(shapes: Parameters, config: Optimizer, mesh: AnyMesh) -> State:
@@ -91,13 +134,17 @@ def fresh_state(parameters: Parameters, config: Optimizer, abstract: State) -> S
 
 
 def make_step(
-    goal: Goal, config: Optimizer, abstract: State, microbatches: int, options: dict[str, Any]
+    loss_fn: LossFunction,
+    config: Optimizer,
+    abstract: State,
+    microbatches: int,
+    options: dict[str, Any],
 ) -> jax.stages.Wrapped:
     """A function from (state, inputs) to (state, metrics). It reuses the old state's memory."""
     mesh = jax.tree.leaves(abstract)[0].sharding.mesh
 
     def step(state: State, inputs: Inputs) -> tuple[State, Scalars]:
-        gradient, metrics, counts = gradients(goal, state.parameters, inputs, mesh, microbatches)
+        gradient, metrics, counts = gradients(loss_fn, state.parameters, inputs, mesh, microbatches)
         parameters, moments, norm = optimizer.update(config, *state, gradient, inputs.rate, counts)
         targets = {f"targets.{part}": count for part, count in counts.items()}
         return State(parameters, moments), {**metrics, **targets, "gradient_norm": norm}

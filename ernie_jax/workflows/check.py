@@ -11,16 +11,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from ernie_jax import files
 from ernie_jax.corpus.store import Corpus
 from ernie_jax.errors import DivergedError
+from ernie_jax.io import files
 from ernie_jax.model.config import BLOCKS
+from ernie_jax.report.terminal import Terminal
 from ernie_jax.train.hardware import Hardware
 from ernie_jax.train.kernel_check import compare_kernels
-from ernie_jax.train.run_folder import RunFolder
+from ernie_jax.train.storage.run_folder import RunFolder
 from ernie_jax.workflows.prepare import prepare
 from ernie_jax.workflows.pretrain import pretrain
-from ernie_jax.workflows.terminal import Terminal
 
 _STEPS, _SAVED_AT, _WARM_UP = 40, 32, 4
 _ROWS_A_DEVICE = 16

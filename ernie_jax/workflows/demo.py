@@ -6,30 +6,23 @@ import tempfile
 from pathlib import Path
 from pydoc_data.topics import topics
 
-import jax
-import numpy as np
-
-from ernie_jax import files, folders
-from ernie_jax.data.schema import Batch
-from ernie_jax.hub.trained import Trained
-from ernie_jax.model.backend import Backend
-from ernie_jax.train.run_folder import RunFolder
-from ernie_jax.train.trainer import blueprint_of
-from ernie_jax.workflows import settings
-from ernie_jax.workflows.export import export, load_trained
+from ernie_jax.io import files, folders
+from ernie_jax.report.terminal import Terminal
+from ernie_jax.settings import gin_config
+from ernie_jax.workflows.export import export
+from ernie_jax.workflows.load import load
 from ernie_jax.workflows.prepare import prepare
 from ernie_jax.workflows.pretrain import pretrain
-from ernie_jax.workflows.terminal import Terminal
 
 _HEADING = re.compile(r"^(.+)\n[*=\-~]{4,}\n", re.MULTILINE)
-_SENTENCE = ("The result is the value of", " expression.")
+_SENTENCE = "The result is the value of [MASK] expression."
 
 
 def demo(
     out: str | Path | None = None,
     *,
-    gin_files: settings.GinFiles = (),
-    gin_bindings: settings.Bindings = (),
+    gin_files: gin_config.GinFiles = (),
+    gin_bindings: gin_config.Bindings = (),
 ) -> Path:
     """Trains a tiny model on Python's language reference, in `out` or a temporary folder."""
     folder = files.path_of(out or tempfile.mkdtemp(prefix="ernie-jax-demo-"))
@@ -43,9 +36,9 @@ def demo(
     pretrain(corpus, folder / "run", gin_files=gin_files, gin_bindings=gin_bindings)
     terminal.say()
     export(folder / "run", folder / "model")
-    guesses = _fill_mask(load_trained(RunFolder(folder / "run"))[0], *_SENTENCE)
-    terminal.say(f"\n{_SENTENCE[0]} [MASK]{_SENTENCE[1]}")
-    terminal.table(((word, f"{chance:.1%}") for word, chance in guesses), right=1)
+    (guesses,) = load(folder / "model").fill_mask([_SENTENCE], top_k=3)
+    terminal.say(f"\n{_SENTENCE}")
+    terminal.table(((one["token_str"], f"{one['score']:.1%}") for one in guesses), right=1)
     return folder
 
 
@@ -61,24 +54,3 @@ def _sections() -> dict[str, str]:
             if prose:
                 sections["\n".join(prose)] = title
     return sections
-
-
-def _fill_mask(trained: Trained, before: str, after: str) -> list[tuple[str, float]]:
-    vocabulary, special = trained.vocabulary, trained.vocabulary.special
-    left = [special["cls"], *vocabulary.encode(before)]
-    right = vocabulary.encode(after)
-    ids = np.array([[*left, special["mask"], *right, special["sep"]]])
-    task = np.array([trained.default_task])
-    batch = Batch(ids, np.arange(ids.size)[None], 0 * ids, 0 * ids + 1, task, 0 * task, {})
-    blueprint = blueprint_of(trained.encoder, trained.heads)
-
-    @jax.jit
-    def chances(parameters: dict[str, jax.Array]) -> jax.Array:
-        model = blueprint.bind(parameters)
-        head = model.heads[trained.masking_head]
-        logits = head(model.encode(batch, Backend()), model.encoder.tokens[...])
-        return jax.nn.softmax(logits[0, len(left)])
-
-    odds = np.asarray(chances(dict(trained.parameters)))
-    best = np.argsort(-odds)[:3].tolist()
-    return [(vocabulary.tokenizer.decode([id]), float(odds[id])) for id in best]

@@ -7,28 +7,30 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ernie_jax import files, folders
-from ernie_jax.adapt.config import Wishes
+from ernie_jax.adapt.config import MethodOptions
 from ernie_jax.adapt.dialogue import evaluation, logs
-from ernie_jax.adapt.dialogue.control import METHODS, Voices
+from ernie_jax.adapt.dialogue.control import METHODS, DialogueModel
 from ernie_jax.adapt.dialogue.index import INDEX, Index, cuts, said_by
 from ernie_jax.adapt.dialogue.logs import Dialogue
 from ernie_jax.adapt.dialogue.words import Chooser, distinct, unsaid
 from ernie_jax.adapt.kinds.generation import Generation
-from ernie_jax.adapt.kinds.kind import Example, Given
-from ernie_jax.adapt.labelled import Labelled, hold_out
+from ernie_jax.adapt.kinds.kind import Example, MethodContext
+from ernie_jax.adapt.labelled import LabelledData, hold_out
 from ernie_jax.adapt.methods import restore
 from ernie_jax.adapt.metrics import Scores
 from ernie_jax.adapt.table import Fields
+from ernie_jax.adapt.tuning import starting_model, tuning_folder
 from ernie_jax.errors import require, require_among, require_at_least
-from ernie_jax.workflows import settings
-from ernie_jax.workflows.downstream import Downstream
-from ernie_jax.workflows.start import Start
-from ernie_jax.workflows.terminal import Terminal
-from ernie_jax.workflows.tuned import head_start, tune, tuning_folder
+from ernie_jax.io import files, folders
+from ernie_jax.report.dialogue_display import show_scores
+from ernie_jax.report.terminal import Terminal
+from ernie_jax.settings import gin_config
+from ernie_jax.settings.downstream import configure
+from ernie_jax.train.callbacks import Callbacks
+from ernie_jax.workflows.finetune import tune
+from ernie_jax.workflows.opening import open_model, require_tuned
 
 _LENGTH, _COUNTS = 256, (1, 3, 5, 7, 9)
-_COLUMNS = ("success", "precision", "recall", "f1")
 
 
 def train_dialogue(
@@ -40,8 +42,9 @@ def train_dialogue(
     speaker: str | None = None,
     epochs: int | None = None,
     encoding: str = "utf-8",
-    gin_files: settings.GinFiles = (),
-    gin_bindings: settings.Bindings = (),
+    gin_files: gin_config.GinFiles = (),
+    gin_bindings: gin_config.Bindings = (),
+    callbacks: Callbacks = (),
     quiet: bool = False,
 ) -> Scores:
     """Fits both speakers in the folder `out`, or resumes there, then indexes `speaker`'s turns.
@@ -62,17 +65,17 @@ def train_dialogue(
     pasts = [past for past, _ in cuts(dialogues, speaker)]
     require(bool(pasts), f"{train} has no turn of {speaker}'s beside those held out.")
 
-    base = Start.open(model)
-    own = {"SEQ_LEN": min(_LENGTH, base.model.encoder.positions), "Decoding.beams": 1}
-    start, gin = head_start(base, Generation), (gin_files, gin_bindings)
-    downstream, examples = Downstream(start, *gin, Generation.defaults() | own), _turns(dialogues)
-    given = Given(Generation(), examples, downstream.cutter, downstream.methods, Wishes())
+    base = open_model(model)
+    own = {"SEQ_LEN": min(_LENGTH, base.encoder.positions), "Decoding.beams": 1}
+    start, gin = starting_model(base, Generation), (gin_files, gin_bindings)
+    setup, examples = configure(start, *gin, Generation.defaults() | own), _turns(dialogues)
+    given = MethodContext(Generation(), examples, setup.tokenizer, setup.methods, MethodOptions())
     fields = Fields("sequences", ["history"], "turn")
-    task = Labelled(Generation.upon(given), fields, examples, _turns(held_out), 0)
-    scores = tune(task, base, downstream, folder, epochs, terminal)
+    task = LabelledData(Generation.from_context(given), fields, examples, _turns(held_out), 0)
+    scores = tune(task, base, setup, folder, epochs, terminal, callbacks)
     with folders.locked(folder.path):
         terminal.progress("Indexing", 0, 1)
-        keys = _voices(out, *gin).keys(pasts, speaker)
+        keys = _dialogue_model(out, *gin).keys(pasts, speaker)
         Index(keys, dialogues, speaker, partner).write(folder.path)
     terminal.say(f"Indexed {len(pasts):,} turns by {speaker}, from {len(dialogues):,} dialogues.")
     return scores
@@ -85,12 +88,12 @@ class Speaker:
         self,
         folder: str | Path,
         *,
-        gin_files: settings.GinFiles = (),
-        gin_bindings: settings.Bindings = (),
+        gin_files: gin_config.GinFiles = (),
+        gin_bindings: gin_config.Bindings = (),
     ) -> None:
         self.index = Index.read(files.path_of(folder))
         self.name, self.partner = self.index.speaker, self.index.partner
-        self.voices = _voices(folder, gin_files, gin_bindings)
+        self.dialogue_model = _dialogue_model(folder, gin_files, gin_bindings)
 
     def read_history(self, file: str | Path, encoding: str = "utf-8") -> list[dict[str, str]]:
         dialogues = logs.read_dialogues(file, encoding, (self.name, self.partner))
@@ -111,7 +114,7 @@ class Speaker:
         turns = logs.history_of(history, self.name, self.partner)
         wanted = distinct([words] if isinstance(words, str) else words)
         left = unsaid(wanted, *said_by(turns, self.name))
-        return self.voices.reply(method, self.index, [turns], [left])[0]
+        return self.dialogue_model.reply(method, self.index, [turns], [left])[0]
 
 
 def evaluate_dialogue(
@@ -124,8 +127,8 @@ def evaluate_dialogue(
     samples: int = 0,
     as_json: bool = False,
     encoding: str = "utf-8",
-    gin_files: settings.GinFiles = (),
-    gin_bindings: settings.Bindings = (),
+    gin_files: gin_config.GinFiles = (),
+    gin_bindings: gin_config.Bindings = (),
     quiet: bool = False,
 ) -> list[dict[str, Any]]:
     """A row of scores for each count of control words and each method.
@@ -146,13 +149,13 @@ def evaluate_dialogue(
     if skipped := len(dialogues) - len(unseen):
         terminal.note(f"{skipped:,} dialogue(s) were trained on, and are left out.")
     choose = Chooser([" ".join(said_by(dialogue, speaker.name)) for dialogue in index.dialogues])
-    answer, rows = partial(speaker.voices.speak, speaker=speaker.partner), []
+    answer, rows = partial(speaker.dialogue_model.speak, speaker=speaker.partner), []
     for count in counts:
         if not (cases := evaluation.cases(unseen, speaker.name, choose, count)[:limit]):
             terminal.note(f"No dialogue of {test} has {count} words to choose.")
         for method in methods if cases else ():
             terminal.progress(f"Simulating {method} with {count} word(s)", 0, 1)
-            reply = partial(speaker.voices.reply, method, index)
+            reply = partial(speaker.dialogue_model.reply, method, index)
             success, talks = evaluation.simulate(cases, reply, answer)
             shown = [
                 {"words": case.words, "turns": [turn._asdict() for turn in talk]}
@@ -164,33 +167,23 @@ def evaluate_dialogue(
     if as_json:
         terminal.say(json.dumps(rows, ensure_ascii=False))
     else:
-        _show(rows, terminal)
+        show_scores(rows, terminal)
     return rows
 
 
-def _show(rows: Sequence[Mapping[str, Any]], terminal: Terminal) -> None:
-    cells = (
-        (r["method"], str(r["words"]), str(r["dialogues"]), *(f"{r[c]:.3f}" for c in _COLUMNS))
-        for r in rows
-    )
-    terminal.table(cells, ("method", "words", "dialogues", *_COLUMNS), right=6)
-    for row in rows:
-        for sample in row["samples"]:
-            terminal.say(f"\n{row['method']}: {', '.join(sample['words'])}")
-            terminal.table((turn["speaker"], turn["text"]) for turn in sample["turns"])
-
-
-def _voices(folder: str | Path, files: settings.GinFiles, bindings: settings.Bindings) -> Voices:
-    start = Start.open_tuned(folder)
-    kind = restore(start.model.tuning)
+def _dialogue_model(
+    folder: str | Path, files: gin_config.GinFiles, bindings: gin_config.Bindings
+) -> DialogueModel:
+    start = require_tuned(open_model(folder))
+    kind = restore(start.tuning)
     assert isinstance(kind, Generation)
-    downstream = Downstream(start, files, bindings, kind.bindings())
+    setup = configure(start, files, bindings, kind.bindings())
     require(
-        asdict(downstream.methods.decoding) == kind.decoding,
+        asdict(setup.methods.decoding) == kind.decoding,
         "Decoding's settings do not apply to replies; Control's do.",
     )
-    engine, weights = downstream.load([kind.head], kind.model)
-    return Voices(kind, engine, weights, downstream.cutter, downstream.methods.control)
+    engine, weights = setup.load([kind.head], kind.model)
+    return DialogueModel(kind, engine, weights, setup.tokenizer, setup.methods.control)
 
 
 def _turns(dialogues: Sequence[Dialogue]) -> list[Example]:

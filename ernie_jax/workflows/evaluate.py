@@ -5,20 +5,23 @@ from dataclasses import replace
 from pathlib import Path
 
 from ernie_jax.corpus.store import TRAIN, Corpus
+from ernie_jax.corpus.store.blend import blend_of
 from ernie_jax.errors import UserError
-from ernie_jax.hub.trained import Trained
 from ernie_jax.model.parameters import initialize
+from ernie_jax.model.pretrained import Pretrained
+from ernie_jax.report import run_display
+from ernie_jax.report.terminal import Terminal
+from ernie_jax.settings import gin_config
+from ernie_jax.settings.defaults import for_model
 from ernie_jax.tasks.catalog import objectives_by_name
-from ernie_jax.train import mesh
+from ernie_jax.tasks.task_set import TaskSet
+from ernie_jax.train import warm_start
 from ernie_jax.train.config import Run, Schedule
+from ernie_jax.train.curriculum import Curriculum
 from ernie_jax.train.evaluation import Evaluator, Report
-from ernie_jax.train.hardware import Hardware, keep_compiled_steps
-from ernie_jax.train.pretraining import Pretrainer
-from ernie_jax.workflows import inheritance, run_display, settings
-from ernie_jax.workflows.curriculum import Curriculum
-from ernie_jax.workflows.held_out import held_out_sets
-from ernie_jax.workflows.start import Start
-from ernie_jax.workflows.terminal import Terminal
+from ernie_jax.train.hardware import Hardware, enable_compilation_cache
+from ernie_jax.train.pretraining import pretrainer
+from ernie_jax.workflows.opening import open_model
 
 _MASKING = ["knowledge_masking", "token_masking"]
 _LENGTH = 128
@@ -29,43 +32,36 @@ def evaluate(
     corpus: str | Path | Corpus,
     *,
     as_json: bool = False,
-    gin_files: settings.GinFiles = (),
-    gin_bindings: settings.Bindings = (),
+    gin_files: gin_config.GinFiles = (),
+    gin_bindings: gin_config.Bindings = (),
     quiet: bool = False,
 ) -> Report:
     """Scores `model` (a run, a model's folder or a Hugging Face name) on each head that it has."""
     corpus = Corpus.of(corpus)
-    start, terminal = Start.open(model), Terminal(quiet)
-    length = {"SEQ_LEN": min(_LENGTH, start.model.encoder.positions)}
-    run = settings.load(
-        gin_files, gin_bindings, [*start.defaults(), "runs/evaluate.gin", length]
-    ).run
-    start.require([corpus], run)
-    names = _scorable(start.model, corpus, run)
+    trained, terminal = open_model(model), Terminal(quiet)
+    length = {"SEQ_LEN": min(_LENGTH, trained.encoder.positions)}
+    defaults = [*for_model(trained), "runs/evaluate.gin", length]
+    run = gin_config.load(gin_files, gin_bindings, defaults).run
+    warm_start.require_compatible(trained, [corpus], run)
+    names = _scorable(trained, corpus, run)
     if not names:
         raise UserError(f"{model} has no masked-LM head, and no other that {corpus.folder} feeds.")
-    run = replace(run, schedule=Schedule(tasks=names), use_seqio=False)
-    curriculum = Curriculum(corpus, run, known_heads=start.model.heads)
+    run = replace(run, schedule=Schedule(tasks=names))
+    task_set = TaskSet(blend_of(corpus), names, run.objectives, run.seq_len, use_seqio=False)
+    curriculum = Curriculum(task_set, run, known_heads=trained.heads)
 
-    keep_compiled_steps()
-    hardware = Hardware.find()
-    grid = mesh.make_mesh(mesh.mesh_shape(curriculum.run, hardware))
-    trainer = Pretrainer(curriculum.run, curriculum.heads, hardware, grid)
+    enable_compilation_cache()
+    trainer = pretrainer(curriculum.run, curriculum.heads, Hardware.find())
     # Masking is judged as a pipeline would use it, and the rest under the task that brought each.
-    trained = start.model
     heads = [h for h in trained.heads if h.level != "vocabulary" or h.name == trained.masking_head]
     tasks = [
         next((t for t in trained.tasks if name in t.split("+") and name not in _MASKING), "")
         for name in names
     ]
-    start = replace(start, model=replace(trained, heads=heads))
     shapes = trainer.abstract.parameters
-    parameters = initialize(
-        shapes, 0, 0, inheritance.weights_for(start, shapes, trainer.heads, tasks)
-    )
+    weights = warm_start.weights_for(replace(trained, heads=heads), shapes, trainer.heads, tasks)
     terminal.progress("Scoring", 0, 1)
-    sets = held_out_sets(curriculum, trainer.microbatches)
-    scores = Evaluator(trainer.score, sets)(parameters)
+    scores = Evaluator(curriculum, trainer)(initialize(shapes, 0, 0, weights))
     if not scores:
         raise UserError(f"{corpus.folder} holds no text out. Prepare it with --validation FILE.")
     if as_json:
@@ -76,7 +72,7 @@ def evaluate(
     return scores
 
 
-def _scorable(model: Trained, corpus: Corpus, run: Run) -> list[str]:
+def _scorable(model: Pretrained, corpus: Corpus, run: Run) -> list[str]:
     known, names = objectives_by_name(run.objectives), _MASKING * bool(model.masking_head)
     for head in model.whole_heads:
         objective = known.get(head.name)

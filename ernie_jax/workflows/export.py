@@ -2,14 +2,12 @@
 
 from pathlib import Path
 
-from ernie_jax import files, folders
-from ernie_jax.corpus.vocabulary import Vocabulary
-from ernie_jax.errors import UserError, require_among
+from ernie_jax.errors import require_among
 from ernie_jax.hub import export as hub
-from ernie_jax.hub.trained import Trained
-from ernie_jax.train.run_folder import RunFolder
-from ernie_jax.workflows import soundness
-from ernie_jax.workflows.terminal import Terminal
+from ernie_jax.io import files, folders
+from ernie_jax.report.terminal import Terminal
+from ernie_jax.train.storage.run_folder import RunFolder
+from ernie_jax.workflows.opening import open_run
 
 
 def export(
@@ -29,15 +27,8 @@ def export(
     require_among("--format", format, (None, *hub.FORMATS))
     out = files.path_of(out)
     folders.require_empty(out)
-    model, step = load_trained(folder := RunFolder(files.path_of(run)), step)
-    if (method := model.tuning.get("method", "head")) != "head":
-        raise UserError(f"transformers has no class for --method {method}; use ernie-jax predict.")
-    possible = [name for name in hub.FORMATS if not model.objection(name)]
-    usual = "electra" if model.detecting_head and not model.masking_head else model.format
-    format = format or (usual if usual in possible else next(iter(possible), usual))
-    if objection := model.objection(format):
-        others = f" Use --format {' or '.join(possible)}." * bool(possible)
-        raise UserError(f"transformers' {format} cannot hold this model: {objection}.{others}")
+    model = open_run(folder := RunFolder(files.path_of(run)), step)
+    format, step = hub.choose_format(model, format), model.step
     model = model.detecting() if format == "electra" else model
     with folders.new_folder(out, last=hub.CONFIG) as staging:
         hub.write(model, staging, format)
@@ -54,30 +45,3 @@ def export(
     elif not model.masking_head:
         terminal.say("The run trained no masking, so it has no masked-LM head: use AutoModel.")
     return out
-
-
-def load_trained(folder: RunFolder, step: int | None = None) -> tuple[Trained, int]:
-    """A checkpoint with all that is needed to use it, and its step."""
-    encoder = folder.encoder
-    checkpoint = folder.checkpoint(step)
-    step, tuning = int(checkpoint.name), folder.manifest.get("tuning", {})
-    if step < tuning.get("first_epoch", 0):
-        raise UserError(f"{folder.path} has not finished an epoch. Repeat its finetune command.")
-
-    from ernie_jax.train.checkpoints import read_item  # Slow, so after the checks.
-
-    soundness.require_method(folder)
-    parameters, vocabulary = read_item(checkpoint), Vocabulary.load(folder.path)
-    soundness.require_weights(folder, parameters)
-    task = folder.masking_task(step)
-    return Trained(
-        encoder,
-        folder.heads,
-        parameters,
-        vocabulary,
-        folder.tasks,
-        task,
-        folder.init.get("format", "ernie"),
-        folder.manifest["objectives"],
-        tuning and tuning | {"length": folder.manifest["seq_len"]},
-    ), step

@@ -7,17 +7,17 @@ from pathlib import Path
 
 import joblib
 
-from ernie_jax import files
-from ernie_jax.corpus import build, readers, workspace
-from ernie_jax.corpus.borrowing import borrow_vocabulary
-from ernie_jax.corpus.entities import EntityFinder
-from ernie_jax.corpus.inputs import find_inputs
+from ernie_jax.corpus.annotate.entities import EntityFinder
+from ernie_jax.corpus.build import pipeline, readers, workspace
+from ernie_jax.corpus.build.inputs import find_inputs
 from ernie_jax.corpus.store import TRAIN, VALIDATION, Corpus
+from ernie_jax.corpus.tokenize.pretrained import load_vocabulary
 from ernie_jax.errors import Interrupted, UserError
-from ernie_jax.model_files import ModelFiles
+from ernie_jax.io import files
+from ernie_jax.io.model_files import ModelFiles
+from ernie_jax.report.terminal import Terminal
+from ernie_jax.settings import gin_config
 from ernie_jax.tasks.catalog import SEVEN
-from ernie_jax.workflows import settings
-from ernie_jax.workflows.terminal import Terminal
 
 _RULES = "the built-in rules"
 
@@ -43,8 +43,8 @@ def prepare(
     encoding: str = "utf-8",
     beam: bool = False,
     beam_options: Sequence[str] = (),
-    gin_files: settings.GinFiles = (),
-    gin_bindings: settings.Bindings = (),
+    gin_files: gin_config.GinFiles = (),
+    gin_bindings: gin_config.Bindings = (),
     quiet: bool = False,
 ) -> Corpus:
     """Tokenizes and annotates `inputs` (files, folders, globs or `tfds:NAME`) into `out`.
@@ -61,7 +61,7 @@ def prepare(
     if not names:
         raise UserError("Give at least one file or folder of text.")
     out = files.path_of(out)
-    workspace.require_room(out)
+    workspace.require_writable(out)
     runner = _on_beam(beam_options) if beam or beam_options else None
 
     options = readers.Options(text_field, documents, encoding, entity_field)
@@ -71,22 +71,22 @@ def prepare(
     given = {"--entities": entities, "--entity-field": entity_field, "--spacy": spacy}
     origins = [flag for flag, value in given.items() if value]
     origins += [_RULES] * (entity_rules or not origins)
-    request = build.Request(
+    request = pipeline.Request(
         text,
         held_out,
         log,
-        vocabulary=borrow_vocabulary(ModelFiles(tokenizer)) if tokenizer else None,
+        vocabulary=load_vocabulary(ModelFiles(tokenizer)) if tokenizer else None,
         vocab_size=vocab_size,
         cased=cased,
         limit=limit,
         keep_repeats=keep_repeats,
         entities=EntityFinder.of(_RULES in origins, entities, spacy, encoding),
-        settings=settings.load(gin_files, gin_bindings).corpus,
+        settings=gin_config.load(gin_files, gin_bindings).corpus,
     )
     terminal = Terminal(quiet)
     runner = runner or partial(workspace.on_cores, workers or joblib.cpu_count())
     try:
-        corpus = build.build(request, out, runner, skipped, terminal.progress)
+        corpus = pipeline.build(request, out, runner, skipped, terminal.progress)
     except KeyboardInterrupt:
         raise Interrupted(f"Stopped. The same command goes on with the work in {out}.") from None
     finally:
@@ -96,7 +96,7 @@ def prepare(
 
 
 def _on_beam(options: Sequence[str]) -> workspace.Runner:
-    from ernie_jax.corpus import beam  # An extra.
+    from ernie_jax.corpus.build import beam  # An extra.
 
     return partial(beam.on_beam, beam.checked(options))
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ernie_jax.corpus import ragged
-from ernie_jax.corpus.counts import distance_anchors
 from ernie_jax.corpus.hashing import below, key_of, permutation
 from ernie_jax.corpus.shard import Shard
 from ernie_jax.corpus.store import Corpus
+from ernie_jax.corpus.store.counts import distance_anchors
 from ernie_jax.data.examples import Examples, Source
 from ernie_jax.data.objective import Objective
 

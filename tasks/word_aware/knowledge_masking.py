@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 import numba
 import numpy as np
 
-from ernie_jax.corpus.counts import MASKING_RATE
 from ernie_jax.corpus.hashing import Indices, fraction, kernel, mix
 from ernie_jax.corpus.shard import UNIT_START
 from ernie_jax.corpus.store import Corpus
+from ernie_jax.corpus.store.counts import MASKING_RATE
 from ernie_jax.data.block import SPECIAL, Block, Ints
 from ernie_jax.data.objective import Objective
 from ernie_jax.data.schema import UNSCORED, Head

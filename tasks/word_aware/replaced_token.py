@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from ernie_jax.corpus.store import Corpus
-from ernie_jax.data.schema import Head
+from ernie_jax.data.schema import DETECTOR, Head
 from ernie_jax.tasks.word_aware.knowledge_masking import TokenMasking
 
 
@@ -20,4 +20,4 @@ class ReplacedToken(TokenMasking):
         return float(self.mask_share), 0.0
 
     def head(self, corpus: Corpus) -> Head:
-        return replace(super().head(corpus), level="replaced")
+        return replace(super().head(corpus), level=DETECTOR)

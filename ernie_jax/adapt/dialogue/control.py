@@ -8,24 +8,24 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from ernie_jax.adapt.batching import HEAD
 from ernie_jax.adapt.config import Control, Decoding
 from ernie_jax.adapt.dialogue import guide
 from ernie_jax.adapt.dialogue.index import Index
 from ernie_jax.adapt.dialogue.logs import Dialogue, source_of
 from ernie_jax.adapt.dialogue.words import unsaid
 from ernie_jax.adapt.generation import prefix
+from ernie_jax.adapt.generation.batch_decoder import BatchDecoder
 from ernie_jax.adapt.generation.cache import Texts, read_source
 from ernie_jax.adapt.generation.decoding import Decoded, decode
-from ernie_jax.adapt.generation.writer import Writer
 from ernie_jax.adapt.inference import Engine, Inference
 from ernie_jax.adapt.kinds.generation import Generation
 from ernie_jax.adapt.kinds.kind import Example
-from ernie_jax.adapt.packing import HEAD
-from ernie_jax.adapt.windows import Cutter, Window
+from ernie_jax.adapt.windows import Window, WindowTokenizer
 from ernie_jax.corpus.hashing import key_of
 from ernie_jax.data.schema import Batch
-from ernie_jax.model.backend import Backend
-from ernie_jax.model.heads import Model
+from ernie_jax.model.kernels.backend import Backend
+from ernie_jax.model.model import Model
 from ernie_jax.model.parameters import Parameters
 
 METHODS = ("plain", "words-first", "retrieval", "guided")
@@ -33,7 +33,7 @@ _PLAIN = Decoding(top_p=0.5, no_repeat=4)
 _GUIDED_TOP_P = 0.9
 
 
-class Voices:
+class DialogueModel:
     """One model that speaks as either side."""
 
     def __init__(
@@ -41,12 +41,12 @@ class Voices:
         kind: Generation,
         engine: Engine,
         weights: Parameters,
-        cutter: Cutter,
+        tokenizer: WindowTokenizer,
         control: Control,
     ) -> None:
         self.control, self._kind, self._engine = control, kind, engine
-        self._weights, self._cutter = weights, cutter
-        self._keys, self._plain = Inference(_first_states, False, engine), self._writer(_PLAIN)
+        self._weights, self._cutter = weights, tokenizer
+        self._keys, self._plain = Inference(_first_states, False, engine), self._decoder(_PLAIN)
 
     def keys(self, histories: Sequence[Dialogue], speaker: str) -> np.ndarray:
         """The state from which the model would write the next turn's first piece."""
@@ -79,9 +79,9 @@ class Voices:
         ]
 
     @cached_property
-    def _guided(self) -> Writer:
+    def _guided(self) -> BatchDecoder:
         spelt, control = guide.spellings(self._cutter.vocabulary), self.control
-        rows, stems = self._engine.run.encoder.padded_pieces, guide.stem_ids(spelt)
+        rows, stems = self._engine.run.encoder.padded_vocab_size, guide.stem_ids(spelt)
         given = guide.read_vectors(control.vectors, spelt, rows) if control.vectors else None
 
         def steering(model: Model, guides: guide.Guides) -> guide.Guiding:
@@ -90,21 +90,21 @@ class Voices:
             vectors = own if given is None else jnp.asarray(given)
             return guide.Guiding(guides, vectors, stems, control.strength)
 
-        return self._writer(Decoding(control.samples, top_p=_GUIDED_TOP_P), steering)
+        return self._decoder(Decoding(control.samples, top_p=_GUIDED_TOP_P), steering)
 
-    def _writer(self, how: Decoding, steering: Any = None) -> Writer:
+    def _decoder(self, how: Decoding, steering: Any = None) -> BatchDecoder:
         kind = self._kind
 
         def write(model: Model, batch: tuple[Texts, Any], backend: Backend) -> Decoded:
             sources, (keys, guides) = batch
             cache = read_source(model, sources, backend)[0]
             steer = steering and steering(model, guides)
-            return decode(model, cache, backend, kind.marks, how, kind.longest, keys, steer)
+            return decode(model, cache, backend, kind.special_ids, how, kind.longest, keys, steer)
 
-        return Writer(write, how.width, self._engine)
+        return BatchDecoder(write, how.width, self._engine)
 
     def _write(
-        self, writer: Writer, histories: Sequence[Dialogue], speaker: str, guides: Any
+        self, decoder: BatchDecoder, histories: Sequence[Dialogue], speaker: str, guides: Any
     ) -> list[list[str]]:
         """Each history's samples, the likeliest by the piece first."""
         sources = list(map(prefix.source_of, self._windows(histories, speaker)))
@@ -116,7 +116,7 @@ class Voices:
                 )
                 for n in np.argsort(-found.scores(1), kind="stable")
             ]
-            for found in writer(self._weights, sources, (keys, guides))
+            for found in decoder(self._weights, sources, (keys, guides))
         ]
 
     def _windows(self, histories: Sequence[Dialogue], speaker: str) -> list[Window]:

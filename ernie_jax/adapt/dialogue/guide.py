@@ -9,15 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from ernie_jax import files
 from ernie_jax.adapt.dialogue.words import normal
 from ernie_jax.adapt.generation.decoding import Places, Pointers
 from ernie_jax.adapt.generation.selection import Logits
-from ernie_jax.adapt.windows import Cutter
-from ernie_jax.corpus import lines
-from ernie_jax.corpus.documents import HAN
-from ernie_jax.corpus.vocabulary import Vocabulary
+from ernie_jax.adapt.windows import WindowTokenizer
+from ernie_jax.corpus.store.vocabulary import Vocabulary
 from ernie_jax.errors import UserError, require
+from ernie_jax.io import files, lines
+from ernie_jax.io.text import HAN
 
 _WITHIN_A_WORD = re.compile(f"[^\\W{HAN}]{{2}}")
 
@@ -27,11 +26,13 @@ class Guides(NamedTuple):
     windows: Int[Any, "rows pointers window"]  # The places that each pointer boosts, or -1.
 
     @classmethod
-    def of(cls, replies: Sequence[str], cutter: Cutter, longest: int, window: int) -> "Guides":
+    def of(
+        cls, replies: Sequence[str], tokenizer: WindowTokenizer, longest: int, window: int
+    ) -> "Guides":
         """A word's first piece stands for it. Once that is written, its others come in order."""
         pieces = np.zeros((len(replies), longest), np.int32)
         windows = np.full((len(replies), longest + 1, window), -1, np.int32)
-        for row, (ids, offsets) in enumerate(cutter.pieces(replies)):
+        for row, (ids, offsets) in enumerate(tokenizer.pieces(replies)):
             pieces[row, : len(ids)] = ids = ids[:longest]
             firsts = [
                 at
@@ -39,8 +40,8 @@ class Guides(NamedTuple):
                 if not (start and _WITHIN_A_WORD.match(replies[row], start - 1))
             ]
             for at in range(len(ids)):
-                ahead = [n for n in firsts if n >= at][:window] if at in firsts else [at]
-                windows[row, at, : len(ahead)] = ahead
+                following = [n for n in firsts if n >= at][:window] if at in firsts else [at]
+                windows[row, at, : len(following)] = following
         return cls(pieces, windows)
 
 

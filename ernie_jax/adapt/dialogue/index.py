@@ -8,10 +8,10 @@ from typing import Self
 
 import numpy as np
 
-from ernie_jax import files, stored, tensor_files
 from ernie_jax.adapt.dialogue.logs import Dialogue, Turn
 from ernie_jax.adapt.dialogue.words import unsaid
 from ernie_jax.errors import require
+from ernie_jax.io import files, stored, tensor_files
 
 INDEX, VERSION = "index.safetensors", 1
 # The paper searches 1,024 of about 50,000 pasts. Of a small log, that many would not be near.

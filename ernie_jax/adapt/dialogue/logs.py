@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ernie_jax import files
 from ernie_jax.adapt.kinds import cells
-from ernie_jax.corpus import json_rows, lines
 from ernie_jax.errors import UserError, nearest, require
+from ernie_jax.io import files, lines
+from ernie_jax.io.tables import json_rows
 
 _TURNS = ("turns", "messages", "conversations", "conversation", "dialogue", "dialog")
 _SPEAKER, _TEXT = ("speaker", "role", "from"), ("text", "content", "value", "utterance")

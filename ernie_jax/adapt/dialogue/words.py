@@ -8,9 +8,9 @@ from functools import lru_cache
 import rjieba
 from nltk.stem.porter import PorterStemmer
 
-from ernie_jax.corpus.documents import HAN, clean, unaccented
 from ernie_jax.corpus.hashing import key_of
 from ernie_jax.errors import require
+from ernie_jax.io.text import HAN, clean, unaccented
 
 _CONTRACTION = re.compile(r"\b\w+n['’]t\b|(?<=\w)['’]\w+")
 _UNIT = re.compile(f"[{HAN}]|\\d+|[^\\W\\d_{HAN}]+")

@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from ernie_jax.model.attention import Heads, attention_by_head, masked_attention, within
-from ernie_jax.model.backend import Backend
-from ernie_jax.model.heads import Model
+from ernie_jax.model.kernels.attention import Heads, attention_by_head, masked_attention, within
+from ernie_jax.model.kernels.backend import Backend
+from ernie_jax.model.kernels.norm import States
 from ernie_jax.model.layers import Attend, Ids
-from ernie_jax.model.norm import States
+from ernie_jax.model.model import Model
 
 
 class Texts(NamedTuple):
@@ -131,4 +131,4 @@ def _run(
     # `attend` keeps count of the layers, so none may run twice.
     backend, task = replace(backend, remat=False), jnp.zeros(len(tokens), jnp.int32)
     sentences = jnp.full_like(tokens, sentence)
-    return model.encoder(tokens, positions, sentences, task, attend, backend, only=only)
+    return model.encoder.encode(tokens, positions, sentences, task, attend, backend, only=only)

@@ -12,20 +12,20 @@ from jaxtyping import Array, Float
 from ernie_jax.adapt.config import Contrast, Decoding
 from ernie_jax.adapt.epochs import Budget, Epochs, Plan
 from ernie_jax.adapt.generation import prefix, ranking
+from ernie_jax.adapt.generation.batch_decoder import padded
 from ernie_jax.adapt.generation.cache import Cache, Texts, read_source, read_targets
 from ernie_jax.adapt.generation.decoding import Decoded, decode
-from ernie_jax.adapt.generation.writer import padded
 from ernie_jax.adapt.kinds.generation import Generation
-from ernie_jax.adapt.kinds.kind import Given
+from ernie_jax.adapt.kinds.kind import MethodContext
 from ernie_jax.adapt.windows import Window
 from ernie_jax.data.schema import Batch, Head
-from ernie_jax.model.backend import Backend
 from ernie_jax.model.config import EncoderConfig
-from ernie_jax.model.heads import Model
+from ernie_jax.model.kernels.backend import Backend
+from ernie_jax.model.kernels.norm import States
 from ernie_jax.model.layers import Dense
-from ernie_jax.model.norm import States
-from ernie_jax.model.parameters import Blueprint, Parameters
-from ernie_jax.train.step import Goal, Scalars
+from ernie_jax.model.model import Model
+from ernie_jax.model.parameters import ModelDef, Parameters
+from ernie_jax.train.step import LossFunction, Scalars
 
 PROJECTION = "projection"
 _DIVERSITY, _NO_REPEAT = 2.0, 4
@@ -45,11 +45,11 @@ class Cont(Generation, Contrast):
     method = "cont"
 
     @classmethod
-    def upon(cls, given: Given) -> Self:
-        return replace(super().upon(given), **asdict(given.methods.contrast))
+    def from_context(cls, context: MethodContext) -> Self:
+        return replace(super().from_context(context), **asdict(context.methods.contrast))
 
     def model(self, config: EncoderConfig, heads: Sequence[Head]) -> Model:
-        model = Model(config, heads)
+        model = Model(config, heads, rngs=None)
         model.heads[PROJECTION] = Dense(config.width, config.width)
         return model
 
@@ -72,14 +72,16 @@ class Cont(Generation, Contrast):
         # Until then the projection is untrained, and could not re-rank.
         return plain._replace(batch=batch, unfit_until=warm)
 
-    def goal(self, blueprint: Blueprint[Model], heads: Sequence[Head], backend: Backend) -> Goal:
+    def loss_fn(
+        self, model_def: ModelDef[Model], heads: Sequence[Head], backend: Backend
+    ) -> LossFunction:
         """Each of the two kinds of batch is compiled apart, so warming up costs no more."""
-        likelihood = super().goal(blueprint, heads, backend)
+        likelihood = super().loss_fn(model_def, heads, backend)
 
         def prepare(weights: Parameters, batch: Batch | Contrasted) -> Batch | Contrasted:
             if isinstance(batch, Batch):
                 return batch
-            return self._with_candidates(blueprint.bind(weights), batch, backend)
+            return self._with_candidates(model_def.bind(weights), batch, backend)
 
         def count(batch: Batch | Contrasted) -> Scalars:
             if isinstance(batch, Batch):
@@ -96,7 +98,7 @@ class Cont(Generation, Contrast):
             if isinstance(batch, Batch):
                 return likelihood.loss(trained, frozen, batch, totals, key)
             nll, metrics = likelihood.loss(trained, frozen, batch.packed, totals, key)
-            model = blueprint.bind(trained)
+            model = model_def.bind(trained)
             read = read_source(model, batch.sources, backend)
             cosines = self.similarities(model, read, batch.candidates, backend)
             if self.naive:
@@ -107,7 +109,7 @@ class Cont(Generation, Contrast):
                 contrast = ranking.n_pairs(cosines, batch.oracle, counts, self.margin)
             return nll + contrast, metrics | {"loss.likelihood": nll, "loss.contrast": contrast}
 
-        return Goal(count, loss, prepare)
+        return LossFunction(count, loss, prepare)
 
     def similarities(
         self, model: Model, read: tuple[Cache, States], targets: Texts, backend: Backend
@@ -121,7 +123,7 @@ class Cont(Generation, Contrast):
             return total * jax.lax.rsqrt((total**2).sum(-1, keepdims=True) + 1e-12)
 
         cache, states = read
-        theirs = read_targets(model, cache, targets, self.marks.cls, backend)
+        theirs = read_targets(model, cache, targets, self.special_ids.cls, backend)
         source = direction(states, cache.source.lengths - 1)
         return (source[:, None] * direction(theirs, targets.lengths + 1)).sum(-1)
 
@@ -152,7 +154,7 @@ class Cont(Generation, Contrast):
             how = Decoding(self.decoded, self.decoded, _DIVERSITY, no_repeat=_NO_REPEAT)
             cache, _ = read_source(model, batch.sources, backend)
             own = decode(
-                model, cache, backend, self.marks, how, self.longest, np.arange(rows)
+                model, cache, backend, self.special_ids, how, self.longest, np.arange(rows)
             ).texts
             pool = jax.tree.map(lambda *parts: jnp.concatenate(parts, 1), own, pool)
         candidates, oracle = ranking.best(references, pool, rows if self.naive else self.candidates)

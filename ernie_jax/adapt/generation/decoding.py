@@ -9,20 +9,20 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, UInt32
 
+from ernie_jax.adapt.batching import HEAD
 from ernie_jax.adapt.config import Decoding
 from ernie_jax.adapt.generation import selection
 from ernie_jax.adapt.generation.cache import Cache, Texts, advance, widened
 from ernie_jax.adapt.generation.selection import NEVER, Choice, Logits
-from ernie_jax.adapt.packing import HEAD
-from ernie_jax.model.backend import Backend
-from ernie_jax.model.dropout import Noise, scramble
-from ernie_jax.model.heads import Model
+from ernie_jax.model.dropout import DropoutRng, scramble
+from ernie_jax.model.kernels.backend import Backend
+from ernie_jax.model.model import Model
 
 Places = Int[Array, "rows 1"]
 Pointers = Int[Array, "rows beams"]
 
 
-class Marks(NamedTuple):
+class SpecialIds(NamedTuple):
     """The ids of the special pieces."""
 
     pad: int
@@ -76,7 +76,7 @@ def decode(
     model: Model,
     cache: Cache,
     backend: Backend,
-    marks: Marks,
+    special_ids: SpecialIds,
     how: Decoding,
     longest: int,
     keys: UInt32[Any, " rows"],
@@ -86,18 +86,18 @@ def decode(
 
     def one_step(state: tuple[Array, _Rows]) -> tuple[Array, _Rows]:
         step, (places, keys, cache, now) = state
-        newest = jnp.where(step == 0, marks.cls, now.tokens[..., step - 1])
-        pairs = jnp.stack([newest, jnp.full_like(newest, marks.mask)], 1)
+        newest = jnp.where(step == 0, special_ids.cls, now.tokens[..., step - 1])
+        pairs = jnp.stack([newest, jnp.full_like(newest, special_ids.mask)], 1)
         cache, states, seen = advance(model, cache, pairs, step, now.seen, backend)
         logits = model.heads[HEAD](states, model.encoder.tokens[...]).astype(jnp.float32)
         log_sums = jax.nn.logsumexp(logits, -1)
         allowed = logits + steering.boosts(places, now.pointers) if steering else logits
-        allowed = _bar(allowed, now.tokens, step, marks, how.no_repeat)
-        ending = Choice(jnp.indices(newest.shape)[1], jnp.full_like(newest, marks.sep))
+        allowed = _bar(allowed, now.tokens, step, special_ids, how.no_repeat)
+        ending = Choice(jnp.indices(newest.shape)[1], jnp.full_like(newest, special_ids.sep))
         if how.top_p is None:
             totals = now.totals - jnp.where(now.done, 0, log_sums)
             choice = selection.search(
-                allowed, totals, now.done, marks.sep, how.groups, how.diversity
+                allowed, totals, now.done, special_ids.sep, how.groups, how.diversity
             )
         else:
             drawn = selection.sample(allowed, keys ^ scramble(step.astype(jnp.uint32)), how.top_p)
@@ -106,11 +106,11 @@ def decode(
 
         at = jnp.arange(len(newest))[:, None], choice.parents
         now = jax.tree.map(itemgetter(at), now._replace(seen=seen))
-        tokens = jnp.where(now.done, marks.sep, choice.tokens)
+        tokens = jnp.where(now.done, special_ids.sep, choice.tokens)
         gain = jnp.where(
             allowed[*at, tokens] > NEVER / 2, logits[*at, tokens] - log_sums[at], NEVER
         )
-        done = tokens == marks.sep
+        done = tokens == special_ids.sep
         now = now._replace(
             tokens=now.tokens.at[..., step].set(tokens),
             lengths=now.lengths + ~done,
@@ -120,25 +120,27 @@ def decode(
         )
         return step + 1, _Rows(places, keys, cache, now)
 
-    last = _until_done(one_step, _start(cache, marks, how, longest, keys))
+    last = _until_done(one_step, _start(cache, special_ids, how, longest, keys))
     return Decoded(Texts(last.tokens[..., :-1], last.lengths), last.totals)
 
 
-def _start(cache: Cache, marks: Marks, how: Decoding, longest: int, keys: Array) -> _Rows:
+def _start(
+    cache: Cache, special_ids: SpecialIds, how: Decoding, longest: int, keys: Array
+) -> _Rows:
     rows, beams, source = len(keys), how.width, cache.source
     zeros, room = jnp.zeros((rows, beams), jnp.int32), (longest + 2) * beams
     # A group's beams start out equal, so only one of them is live.
     is_spare = (jnp.arange(beams) % (beams // how.groups) > 0) & (how.top_p is None)
     first = _Beams(
-        tokens=jnp.full((rows, beams, longest + 1), marks.sep, jnp.int32),
+        tokens=jnp.full((rows, beams, longest + 1), special_ids.sep, jnp.int32),
         lengths=zeros,
         totals=jnp.where(is_spare, jnp.float32(NEVER), zeros),
         done=(source.lengths == 0)[:, None] | (zeros > 0),  # A row that only fills the batch.
         seen=jnp.repeat(widened(source.real, room, 1)[:, None], beams, 1),
         pointers=zeros,
     )
-    noise = Noise.for_rows(jnp.uint32(0), keys, beams)
-    return _Rows(jnp.arange(rows)[:, None], noise.keys, cache.with_room(room), first)
+    rng = DropoutRng.for_rows(jnp.uint32(0), keys, beams)
+    return _Rows(jnp.arange(rows)[:, None], rng.keys, cache.with_room(room), first)
 
 
 def _until_done(one_step: Callable[[Any], Any], rows: _Rows) -> _Beams:
@@ -160,13 +162,17 @@ def _until_done(one_step: Callable[[Any], Any], rows: _Rows) -> _Beams:
     return merged
 
 
-def _bar(logits: Logits, tokens: Array, step: Array, marks: Marks, no_repeat: int) -> Logits:
+def _bar(
+    logits: Logits, tokens: Array, step: Array, special_ids: SpecialIds, no_repeat: int
+) -> Logits:
     """Special pieces, an empty output, and what would repeat a run of `no_repeat` pieces."""
-    barred = jnp.array([marks.pad, marks.unk, marks.cls, marks.mask, marks.sep])
-    barred = barred.at[-1].set(jnp.where(step == 0, marks.sep, marks.pad))
+    barred = jnp.array(
+        [special_ids.pad, special_ids.unk, special_ids.cls, special_ids.mask, special_ids.sep]
+    )
+    barred = barred.at[-1].set(jnp.where(step == 0, special_ids.sep, special_ids.pad))
     barred = jnp.broadcast_to(barred, (*tokens.shape[:2], len(barred)))
     if no_repeat:
-        again = jnp.where(selection.repeats(tokens, step, no_repeat), tokens, marks.pad)
+        again = jnp.where(selection.repeats(tokens, step, no_repeat), tokens, special_ids.pad)
         barred = jnp.concatenate([barred, again], -1)
     rows, beams, _ = jnp.indices(barred.shape, sparse=True)
     return logits.at[rows, beams, barred].set(NEVER)

@@ -10,16 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ernie_jax.adapt.packing import HEAD
+from ernie_jax.adapt.batching import HEAD
 from ernie_jax.adapt.windows import Window
-from ernie_jax.corpus.vocabulary import Vocabulary
+from ernie_jax.corpus.store.vocabulary import Vocabulary
 from ernie_jax.data.schema import UNSCORED, Batch
-from ernie_jax.model.attention import Heads, masked_attention, same_example, within
-from ernie_jax.model.backend import Backend
-from ernie_jax.model.dropout import noise_for
-from ernie_jax.model.heads import Model
+from ernie_jax.model.dropout import dropout_rng
+from ernie_jax.model.kernels.attention import Heads, masked_attention, same_example, within
+from ernie_jax.model.kernels.backend import Backend
+from ernie_jax.model.kernels.norm import States
 from ernie_jax.model.layers import Ids, gather
-from ernie_jax.model.norm import States
+from ernie_jax.model.model import Model
 
 
 def with_target(source: Window, target: Sequence[int], vocabulary: Vocabulary) -> Window:
@@ -55,7 +55,7 @@ def encode(
         return masked_attention(q, k, v, (mask & within(window, positions, positions))[:, None])
 
     ids = batch.tokens, positions, batch.sentence_ids, batch.task
-    return model.encoder(*ids, attend, backend, noise_for(batch, key), only)
+    return model.encoder.encode(*ids, attend, backend, dropout_rng(batch, key), only)
 
 
 def logits_and_labels(

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from types import SimpleNamespace
 
 from ernie_jax.adapt.metrics import Scores
-from ernie_jax.corpus.documents import CHINESE, HAN, language_of, unaccented
+from ernie_jax.corpus.documents import CHINESE, language_of
+from ernie_jax.io.text import HAN, unaccented
 
 _ROUGES = ("rouge1", "rouge2", "rougeL")
 # rouge-score's own keeps only a to z and digits. On such text this one equals it.

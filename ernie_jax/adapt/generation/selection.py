@@ -80,14 +80,14 @@ def sample(logits: Logits, keys: UInt32[Array, "rows beams"], top_p: float) -> A
     Sorting a vocabulary is slow. A draw outside them is instead repeated among the likelier pieces,
     which gives the same distribution.
     """
-    chances = jax.nn.softmax(logits)
+    probabilities = jax.nn.softmax(logits)
 
     def again(state: tuple[Array, ...]) -> tuple[Array, ...]:
         tokens, kept, floor, keys = state
         keys = scramble(keys + jnp.uint32(1))
-        drawn = draw(jnp.where(chances > floor, chances, 0), (keys >> 8) * 2.0**-24)
-        floor = jnp.take_along_axis(chances, drawn[..., None], -1)
-        is_inside = jnp.where(chances > floor, chances, 0).sum(-1) < top_p
+        drawn = draw(jnp.where(probabilities > floor, probabilities, 0), (keys >> 8) * 2.0**-24)
+        floor = jnp.take_along_axis(probabilities, drawn[..., None], -1)
+        is_inside = jnp.where(probabilities > floor, probabilities, 0).sum(-1) < top_p
         return jnp.where(kept, tokens, drawn), kept | is_inside, floor, keys
 
     zeros = jnp.zeros(keys.shape, jnp.int32)

@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from ernie_jax.corpus.documents import HAN
-from ernie_jax.corpus.vocabulary import Vocabulary
+from ernie_jax.corpus.store.vocabulary import Vocabulary
+from ernie_jax.io.text import HAN
 
 _WIDE = f"[{HAN}\u3000-\u303f\uff00-\uffef]"
 _IN_CHINESE = re.compile(f"(?<={_WIDE}) | (?={_WIDE})")

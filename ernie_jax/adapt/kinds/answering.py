@@ -14,15 +14,15 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import softmax
 
 from ernie_jax.adapt import metrics
+from ernie_jax.adapt.batching import HEAD
 from ernie_jax.adapt.kinds import cells
 from ernie_jax.adapt.kinds.kind import Example, OnePass, Prediction, by_example
-from ernie_jax.adapt.packing import HEAD
 from ernie_jax.adapt.table import Row
-from ernie_jax.adapt.windows import Cutter, Window
-from ernie_jax.corpus.documents import clean
+from ernie_jax.adapt.windows import Window, WindowTokenizer
 from ernie_jax.data.schema import UNSCORED, Batch
 from ernie_jax.errors import UserError
-from ernie_jax.model.losses import cross_entropy
+from ernie_jax.io.text import clean
+from ernie_jax.model.cross_entropy import cross_entropy
 
 # In pieces. The first two shrink with short windows.
 _LONGEST_QUESTION, _OVERLAP, _LONGEST_ANSWER = 64, 128, 50
@@ -35,7 +35,7 @@ class Answer(NamedTuple):
 
 class _Span(NamedTuple):
     total: float  # Of its two logits.
-    chance: float
+    probability: float
     start: int
     end: int
 
@@ -74,19 +74,19 @@ class Answering(OnePass):
     def metric(self) -> str:
         return "f1"
 
-    def windows(self, examples: Sequence[Example], cutter: Cutter) -> list[Window]:
-        windows, longest = [], min(_LONGEST_QUESTION, cutter.length // 2)
-        questions = cutter.ids([example.texts[0] for example in examples])
-        contexts = cutter.pieces([example.texts[1] for example in examples])
+    def windows(self, examples: Sequence[Example], tokenizer: WindowTokenizer) -> list[Window]:
+        windows, longest = [], min(_LONGEST_QUESTION, tokenizer.length // 2)
+        questions = tokenizer.ids([example.texts[0] for example in examples])
+        contexts = tokenizer.pieces([example.texts[1] for example in examples])
         for number, (whole, (ids, offsets)) in enumerate(zip(questions, contexts, strict=True)):
             question, (first, last) = whole[:longest], _pieces_of(examples[number].label, offsets)
-            room = cutter.length - 3 - len(question)
+            room = tokenizer.length - 3 - len(question)
             overlap = min(_OVERLAP, room // 2)
             for at in range(0, max(1, len(ids) - overlap), room - overlap):
                 part, shift = slice(at, at + room), len(question) + 2 - at
                 label = (first + shift, last + shift) if at <= first <= last < at + room else (0, 0)
                 more = {"truncated": question != whole, "label": label, "offsets": offsets[part]}
-                windows.append(cutter.window(number, [question, ids[part]], **more))
+                windows.append(tokenizer.window(number, [question, ids[part]], **more))
         return windows
 
     def loss(self, logits: Array, batch: Batch) -> Array:
@@ -107,7 +107,7 @@ class Answering(OnePass):
             best = max(spans)
             if self.may_abstain and min(nothing) > best:
                 best = min(nothing)
-            predictions.append(in_users_text(example, best.start, best.end, best.chance))
+            predictions.append(in_users_text(example, best.start, best.end, best.probability))
         return predictions
 
     def score(
@@ -159,22 +159,23 @@ def _pieces_of(answers: Sequence[Answer] | None, offsets: np.ndarray) -> tuple[i
 
 def _candidates(window: Window, logits: np.ndarray) -> tuple[_Span, _Span]:
     """A window's best span, and its case for no answer."""
-    chances = softmax(logits.T, -1)
-    nothing = _Span(float(logits[0].sum()), float(chances[:, 0].prod()), 0, 0)
+    probabilities = softmax(logits.T, -1)
+    nothing = _Span(float(logits[0].sum()), float(probabilities[:, 0].prod()), 0, 0)
     if not len(window.offsets):
         return nothing, nothing
     starts, ends = logits[window.first_length : -1].T
     ends = np.concatenate([ends, np.full(_LONGEST_ANSWER - 1, -np.inf, ends.dtype)])
     totals = starts[:, None] + sliding_window_view(ends, _LONGEST_ANSWER)
     first, more = divmod(int(totals.argmax()), _LONGEST_ANSWER)
-    chance = (
-        chances[0, window.first_length + first] * chances[1, window.first_length + first + more]
+    probability = (
+        probabilities[0, window.first_length + first]
+        * probabilities[1, window.first_length + first + more]
     )
     start, end = int(window.offsets[first, 0]), int(window.offsets[first + more, 1])
-    return _Span(float(totals[first, more]), float(chance), start, end), nothing
+    return _Span(float(totals[first, more]), float(probability), start, end), nothing
 
 
-def in_users_text(example: Example, start: int, end: int, chance: float) -> Prediction:
+def in_users_text(example: Example, start: int, end: int, probability: float) -> Prediction:
     """From a span of the clean context."""
     context, raw = example.texts[1], example.source
     text = context[start:end]
@@ -187,4 +188,4 @@ def in_users_text(example: Example, start: int, end: int, chance: float) -> Pred
             return bisect.bisect_left(range(len(raw)), count, key=lambda n: len(clean(raw[:n])))
 
         start, end = through(start + 1) - 1, through(end)
-    return {"answer": raw[start:end], "score": chance, "start": start, "end": end}
+    return {"answer": raw[start:end], "score": probability, "start": start, "end": end}

@@ -6,8 +6,8 @@ import re
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from ernie_jax.corpus.documents import clean
 from ernie_jax.errors import UserError
+from ernie_jax.io.text import clean
 
 _ITEM = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?\d++""")
 # With no commas, which Python would read as one long string.

@@ -10,14 +10,14 @@ from jaxtyping import Array
 from scipy.special import softmax
 
 from ernie_jax.adapt import metrics
+from ernie_jax.adapt.batching import HEAD
 from ernie_jax.adapt.kinds import cells
 from ernie_jax.adapt.kinds.kind import Example, OnePass, Prediction, class_of
-from ernie_jax.adapt.packing import HEAD
 from ernie_jax.adapt.table import Row
-from ernie_jax.adapt.windows import Cutter, Window
+from ernie_jax.adapt.windows import Window, WindowTokenizer
 from ernie_jax.data.schema import Batch
 from ernie_jax.errors import UserError
-from ernie_jax.model.losses import cross_entropy
+from ernie_jax.model.cross_entropy import cross_entropy
 
 MOST_LABELS = 10_000
 # Not "NA" or "none", which data sets use as classes.
@@ -60,19 +60,19 @@ class Classification(OnePass):
     def metric(self) -> str:
         return "accuracy"
 
-    def windows(self, examples: Sequence[Example], cutter: Cutter) -> list[Window]:
+    def windows(self, examples: Sequence[Example], tokenizer: WindowTokenizer) -> list[Window]:
         classes = {label: number for number, label in enumerate(self.labels)}
         return [
             window
             if e.label is None
             else window._replace(label=class_of(e.label, classes, e.where), task=e.task)
-            for window, e in zip(self.cut(examples, cutter), examples, strict=True)
+            for window, e in zip(self.cut(examples, tokenizer), examples, strict=True)
         ]
 
-    def cut(self, examples: Sequence[Example], cutter: Cutter) -> list[Window]:
-        return cutter.truncating([example.texts for example in examples])
+    def cut(self, examples: Sequence[Example], tokenizer: WindowTokenizer) -> list[Window]:
+        return tokenizer.truncate([example.texts for example in examples])
 
-    def chances(self, logits: np.ndarray) -> np.ndarray:
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
         return np.asarray(softmax(logits, -1))
 
     def loss(self, logits: Array, batch: Batch) -> Array:
@@ -81,14 +81,16 @@ class Classification(OnePass):
     def decode(
         self, examples: Sequence[Example], windows: Sequence[Window], logits: Sequence[np.ndarray]
     ) -> list[Prediction]:
-        chances = self.chances(np.asarray(logits))
+        probabilities = self.probabilities(np.asarray(logits))
         return [
             {
                 "label": self.labels[best],
                 "score": row[best],
                 "scores": dict(zip(self.labels, row, strict=True)),
             }
-            for best, row in zip(chances.argmax(1).tolist(), chances.tolist(), strict=True)
+            for best, row in zip(
+                probabilities.argmax(1).tolist(), probabilities.tolist(), strict=True
+            )
         ]
 
     def score(

@@ -12,23 +12,23 @@ from jaxtyping import Array
 
 from ernie_jax.adapt.config import Decoding, Methods
 from ernie_jax.adapt.generation import prefix, spacing
+from ernie_jax.adapt.generation.batch_decoder import BatchDecoder
 from ernie_jax.adapt.generation.cache import Cache, Texts, read_source
-from ernie_jax.adapt.generation.decoding import Decoded, Marks, decode
+from ernie_jax.adapt.generation.decoding import Decoded, SpecialIds, decode
 from ernie_jax.adapt.generation.scoring import overlap
-from ernie_jax.adapt.generation.writer import Writer
 from ernie_jax.adapt.inference import Engine
 from ernie_jax.adapt.kinds import cells
-from ernie_jax.adapt.kinds.kind import Example, Given, Kind, Prediction, Predictor
+from ernie_jax.adapt.kinds.kind import Example, Kind, MethodContext, Prediction, Predictor
 from ernie_jax.adapt.metrics import Scores
 from ernie_jax.adapt.table import Row
-from ernie_jax.adapt.windows import Cutter, Window
+from ernie_jax.adapt.windows import Window, WindowTokenizer
 from ernie_jax.corpus.hashing import key_of
 from ernie_jax.data.schema import Batch
 from ernie_jax.errors import require
-from ernie_jax.model.backend import Backend
-from ernie_jax.model.heads import Model
-from ernie_jax.model.losses import cross_entropy
-from ernie_jax.model.norm import States
+from ernie_jax.model.cross_entropy import cross_entropy
+from ernie_jax.model.kernels.backend import Backend
+from ernie_jax.model.kernels.norm import States
+from ernie_jax.model.model import Model
 from ernie_jax.model.parameters import Parameters
 
 
@@ -42,7 +42,7 @@ class Generation(Kind):
     method = "mle"
     builds_on = "vocabulary"
     longest: int = 0  # The most pieces in a target. The source may have the rest of SEQ_LEN.
-    special: Sequence[int] = ()  # As `Marks`.
+    special: Sequence[int] = ()  # As `SpecialIds`.
     cased: bool = True
     accented: bool = True
     closed: Sequence[str] = ()  # As `spacing.learn` gives them.
@@ -59,17 +59,17 @@ class Generation(Kind):
         return cls()
 
     @classmethod
-    def upon(cls, given: Given) -> Self:
-        targets, cutter = [example.label for example in given.examples], given.cutter
-        longest = min(cutter.length // 2, max(map(len, cutter.ids(targets))))
-        vocabulary = cutter.vocabulary
+    def from_context(cls, context: MethodContext) -> Self:
+        targets, tokenizer = [example.label for example in context.examples], context.tokenizer
+        longest = min(tokenizer.length // 2, max(map(len, tokenizer.ids(targets))))
+        vocabulary = tokenizer.vocabulary
         return cls(
             longest,
-            Marks(**vocabulary.special),
+            SpecialIds(**vocabulary.special),
             vocabulary.cased,
             accented=vocabulary.encode("é") != vocabulary.encode("e"),
             closed=spacing.learn(targets, vocabulary),
-            decoding=asdict(given.methods.decoding),
+            decoding=asdict(context.methods.decoding),
         )
 
     @classmethod
@@ -81,8 +81,8 @@ class Generation(Kind):
         return self.defaults() | {f"Decoding.{k}": v for k, v in (self.decoding or {}).items()}
 
     @property
-    def marks(self) -> Marks:
-        return Marks(*self.special)
+    def special_ids(self) -> SpecialIds:
+        return SpecialIds(*self.special)
 
     @property
     def outputs(self) -> Sequence[str]:
@@ -92,16 +92,16 @@ class Generation(Kind):
     def metric(self) -> str:
         return "bleu"
 
-    def windows(self, examples: Sequence[Example], cutter: Cutter) -> list[Window]:
-        sources = cutter.leaving(self.longest + 2, "the target").truncating(
+    def windows(self, examples: Sequence[Example], tokenizer: WindowTokenizer) -> list[Window]:
+        sources = tokenizer.reserve(self.longest + 2, "the target").truncate(
             [e.texts for e in examples]
         )
-        targets = cutter.ids([example.label or "" for example in examples])
+        targets = tokenizer.ids([example.label or "" for example in examples])
         return [
             prefix.with_target(
                 source._replace(truncated=source.truncated or len(target) > self.longest),
                 target[: self.longest],
-                cutter.vocabulary,
+                tokenizer.vocabulary,
             )
             for source, target in zip(sources, targets, strict=True)
         ]
@@ -120,18 +120,18 @@ class Generation(Kind):
         """A score for each hypothesis, of which the best is kept."""
         return found.scores(how.length_penalty)
 
-    def predictor(self, engine: Engine, cutter: Cutter, methods: Methods) -> Predictor:
+    def predictor(self, engine: Engine, tokenizer: WindowTokenizer, methods: Methods) -> Predictor:
         how, rows = methods.decoding, itertools.count(1)
         longest = min(self.longest, how.longest or self.longest)
 
         def write(model: Model, batch: tuple[Texts, Array], backend: Backend) -> Decoded:
             read = read_source(model, batch[0], backend)
-            found = decode(model, read[0], backend, self.marks, how, longest, batch[1])
+            found = decode(model, read[0], backend, self.special_ids, how, longest, batch[1])
             best = self.rank(model, read, found, backend, how).argmax(1)
             kept: Decoded = jax.tree.map(lambda x: x[jnp.arange(len(best)), best], found)
             return kept
 
-        writer = Writer(write, how.width, engine)
+        decoder = BatchDecoder(write, how.width, engine)
 
         def predict(
             weights: Parameters, examples: Sequence[Example], windows: Sequence[Window]
@@ -146,17 +146,19 @@ class Generation(Kind):
             ]
             distinct = list(dict.fromkeys(jobs))
             keys = np.array([key_of(engine.run.seed, *job) % 2**32 for job in distinct], np.uint32)
-            found = writer(weights, [source for source, _ in distinct], keys)
+            found = decoder(weights, [source for source, _ in distinct], keys)
             by_job = {
-                job: {"text": self.text_of(one.texts, cutter), "score": float(one.totals)}
+                job: {"text": self.text_of(one.texts, tokenizer), "score": float(one.totals)}
                 for job, one in zip(distinct, found, strict=True)
             }
             return [dict(by_job[job]) for job in jobs]
 
         return predict
 
-    def text_of(self, one: Texts, cutter: Cutter) -> str:
-        return spacing.readable(one.tokens[: one.lengths].tolist(), cutter.vocabulary, self.closed)
+    def text_of(self, one: Texts, tokenizer: WindowTokenizer) -> str:
+        return spacing.readable(
+            one.tokens[: one.lengths].tolist(), tokenizer.vocabulary, self.closed
+        )
 
     def score(self, examples: Sequence[Example], predictions: Sequence[Prediction]) -> Scores:
         """Rows with the same source are one example with several references."""

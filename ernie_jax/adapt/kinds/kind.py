@@ -7,28 +7,28 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
 from ernie_jax.adapt import forward
-from ernie_jax.adapt.config import Methods, Wishes
+from ernie_jax.adapt.batching import HEAD
+from ernie_jax.adapt.config import MethodOptions, Methods
 from ernie_jax.adapt.epochs import Budget, Epochs, Plan
 from ernie_jax.adapt.inference import Engine, Inference
 from ernie_jax.adapt.metrics import Scores
-from ernie_jax.adapt.packing import HEAD
 from ernie_jax.adapt.table import Layout, Row
-from ernie_jax.adapt.windows import Cutter, Window
-from ernie_jax.corpus.vocabulary import Vocabulary
-from ernie_jax.data.schema import UNSCORED, Batch, Head, Level
+from ernie_jax.adapt.windows import Window, WindowTokenizer
+from ernie_jax.corpus.store.vocabulary import Vocabulary
+from ernie_jax.data.schema import UNSCORED, Batch, Head, HeadLevel, Level
 from ernie_jax.errors import UserError, nearest
-from ernie_jax.model.backend import Backend
 from ernie_jax.model.config import EncoderConfig
-from ernie_jax.model.heads import Model
-from ernie_jax.model.parameters import Blueprint, Parameters
-from ernie_jax.train.step import Goal, Scalars
+from ernie_jax.model.kernels.backend import Backend
+from ernie_jax.model.model import Model
+from ernie_jax.model.parameters import ModelDef, Parameters
+from ernie_jax.train.step import LossFunction, Scalars
 
 Prediction = dict[str, Any]
 
@@ -41,12 +41,12 @@ class Example(NamedTuple):
     task: int = 0  # In meta-learning.
 
 
-class Given(NamedTuple):
+class MethodContext(NamedTuple):
     plain: "Kind"  # As `fit` made it.
     examples: Sequence[Example]
-    cutter: Cutter
+    tokenizer: WindowTokenizer
     methods: Methods
-    wishes: Wishes
+    options: MethodOptions
 
 
 Predictor = Callable[[Parameters, Sequence[Example], Sequence[Window]], list[Prediction]]
@@ -62,8 +62,8 @@ class Kind(ABC):
     level: ClassVar[Level] = "sentence"
     labels_by_token: ClassVar[bool] = False
     method: ClassVar[str] = "head"
-    builds_on: ClassVar[Literal["vocabulary", "replaced"] | None] = None  # A pre-trained head.
-    takes: ClassVar[tuple[str, ...]] = ()  # The `Wishes` that it uses.
+    builds_on: ClassVar[HeadLevel | None] = None  # A pre-trained head.
+    takes: ClassVar[tuple[str, ...]] = ()  # The `MethodOptions` that it uses.
 
     @classmethod
     @abstractmethod
@@ -84,22 +84,24 @@ class Kind(ABC):
         """The one that chooses the best epoch."""
 
     @abstractmethod
-    def windows(self, examples: Sequence[Example], cutter: Cutter) -> list[Window]: ...
+    def windows(self, examples: Sequence[Example], tokenizer: WindowTokenizer) -> list[Window]: ...
 
     @abstractmethod
     def summed_loss(self, model: Model, batch: Batch, backend: Backend, key: Array | None) -> Array:
         """Over the batch's targets, with dropout if there is a key."""
 
     @abstractmethod
-    def predictor(self, engine: Engine, cutter: Cutter, methods: Methods) -> Predictor: ...
+    def predictor(
+        self, engine: Engine, tokenizer: WindowTokenizer, methods: Methods
+    ) -> Predictor: ...
 
     @abstractmethod
     def score(self, examples: Sequence[Example], predictions: Sequence[Prediction]) -> Scores: ...
 
     @classmethod
-    def upon(cls, given: Given) -> "Kind":
+    def from_context(cls, context: MethodContext) -> "Kind":
         """With all that the method needs of the model and the settings."""
-        return given.plain
+        return context.plain
 
     @classmethod
     def defaults(cls) -> dict[str, Any]:
@@ -119,7 +121,7 @@ class Kind(ABC):
         return Head(HEAD, self.builds_on or self.level, len(self.outputs))
 
     def model(self, config: EncoderConfig, heads: Sequence[Head]) -> Model:
-        return Model(config, heads)
+        return Model(config, heads, rngs=None)
 
     def new_weights(self, table: np.ndarray, vocabulary: Vocabulary, seed: int) -> Parameters:
         """Those that start neither pre-trained nor at random, given the pieces' embeddings."""
@@ -131,8 +133,10 @@ class Kind(ABC):
     def plan(self, windows: Sequence[Window], budget: Budget) -> Plan:
         return Epochs.of(windows, budget).plan(windows, budget, self.labels_by_token)
 
-    def goal(self, blueprint: Blueprint[Model], heads: Sequence[Head], backend: Backend) -> Goal:
-        is_modern = "pooler.norm.scale" in blueprint.shapes
+    def loss_fn(
+        self, model_def: ModelDef[Model], heads: Sequence[Head], backend: Backend
+    ) -> LossFunction:
+        is_modern = "pooler.norm.scale" in model_def.shapes
         uses_pooler = self.head.level == "sentence" or (self.head.level == "token" and is_modern)
 
         def count(batch: Batch) -> Scalars:
@@ -144,11 +148,11 @@ class Kind(ABC):
         def loss(
             trained: Parameters, frozen: Parameters, batch: Batch, totals: Scalars, key: Array
         ) -> tuple[Array, Scalars]:
-            summed = self.summed_loss(blueprint.bind(frozen | trained), batch, backend, key)
+            summed = self.summed_loss(model_def.bind(frozen | trained), batch, backend, key)
             mean = summed / jnp.maximum(1, totals[f"heads.{HEAD}"])
             return mean, {"tokens": batch.real.sum()}
 
-        return Goal(count, loss)
+        return LossFunction(count, loss)
 
     def finish(self, parameters: Parameters) -> Parameters:
         """The weights as they are used, from those that are trained."""
@@ -176,7 +180,7 @@ class OnePass(Kind):
     def summed_loss(self, model: Model, batch: Batch, backend: Backend, key: Array | None) -> Array:
         return self.loss(self.logits(model, batch, backend, key), batch)
 
-    def predictor(self, engine: Engine, cutter: Cutter, methods: Methods) -> Predictor:
+    def predictor(self, engine: Engine, tokenizer: WindowTokenizer, methods: Methods) -> Predictor:
         logits = Inference(self.logits, self.level == "token", engine)
         return lambda weights, examples, windows: self.decode(
             examples, windows, logits(weights, windows)

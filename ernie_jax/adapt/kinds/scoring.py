@@ -11,11 +11,11 @@ from jaxtyping import Array
 from scipy.special import expit
 
 from ernie_jax.adapt import metrics
+from ernie_jax.adapt.batching import HEAD
 from ernie_jax.adapt.kinds import cells
 from ernie_jax.adapt.kinds.kind import Example, OnePass, Prediction
-from ernie_jax.adapt.packing import HEAD
 from ernie_jax.adapt.table import Row
-from ernie_jax.adapt.windows import Cutter, Window
+from ernie_jax.adapt.windows import Window, WindowTokenizer
 from ernie_jax.data.schema import Batch
 from ernie_jax.errors import UserError
 from ernie_jax.model.parameters import Parameters
@@ -49,8 +49,8 @@ class _Scoring(OnePass):
     def outputs(self) -> Sequence[str]:
         return ["score"]
 
-    def windows(self, examples: Sequence[Example], cutter: Cutter) -> list[Window]:
-        windows = cutter.truncating([example.texts for example in examples])
+    def windows(self, examples: Sequence[Example], tokenizer: WindowTokenizer) -> list[Window]:
+        windows = tokenizer.truncate([example.texts for example in examples])
         return [
             w if e.label is None else w._replace(label=(e.label - self.offset) / self.scale)
             for w, e in zip(windows, examples, strict=True)
@@ -123,8 +123,8 @@ class Ranking(_Scoring):
     def decode(
         self, examples: Sequence[Example], windows: Sequence[Window], logits: Sequence[np.ndarray]
     ) -> list[Prediction]:
-        chances = expit(np.asarray(logits, float)[:, 0])
-        return [{"score": score} for score in chances.tolist()]
+        probabilities = expit(np.asarray(logits, float)[:, 0])
+        return [{"score": score} for score in probabilities.tolist()]
 
     def score(
         self, examples: Sequence[Example], predictions: Sequence[Prediction]

@@ -11,18 +11,18 @@ import numpy as np
 from jaxtyping import Array
 
 from ernie_jax.adapt import metrics
+from ernie_jax.adapt.batching import HEAD
 from ernie_jax.adapt.kinds import cells
 from ernie_jax.adapt.kinds.classification import in_order
 from ernie_jax.adapt.kinds.kind import Example, OnePass, Prediction, by_example, class_of
-from ernie_jax.adapt.packing import HEAD
-from ernie_jax.adapt.signs import setting_signs_apart
+from ernie_jax.adapt.punctuation import splitting_punctuation
 from ernie_jax.adapt.table import Row
-from ernie_jax.adapt.windows import WORD, Cutter, Window
-from ernie_jax.corpus.documents import HAN
-from ernie_jax.corpus.vocabulary import Vocabulary
+from ernie_jax.adapt.windows import WORD, Window, WindowTokenizer
+from ernie_jax.corpus.store.vocabulary import Vocabulary
 from ernie_jax.data.schema import UNSCORED, Batch
 from ernie_jax.errors import UserError
-from ernie_jax.model.losses import cross_entropy
+from ernie_jax.io.text import HAN
+from ernie_jax.model.cross_entropy import cross_entropy
 
 _UNSPACED = re.compile(f"[{HAN}\u3001-\u303f\uff01-\uff5e]")
 
@@ -74,7 +74,7 @@ class Tagging(OnePass):
         return cls(in_order(tags), f"B{letters.get('I', 'I')}{ends}")
 
     def vocabulary(self, pretrained: Vocabulary) -> Vocabulary:
-        return setting_signs_apart(pretrained) if self.scheme else pretrained
+        return splitting_punctuation(pretrained) if self.scheme else pretrained
 
     @property
     def outputs(self) -> Sequence[str]:
@@ -87,11 +87,11 @@ class Tagging(OnePass):
         has_entities = any(metrics.split_tag(tag)[1] and tag != "I" for tag in tags)
         return "f1" if has_entities else "accuracy"
 
-    def windows(self, examples: Sequence[Example], cutter: Cutter) -> list[Window]:
+    def windows(self, examples: Sequence[Example], tokenizer: WindowTokenizer) -> list[Window]:
         """A long example is split, so that no word is lost."""
-        windows, room = [], cutter.length - 2
+        windows, room = [], tokenizer.length - 2
         classes = {label: number for number, label in enumerate(self.labels)}
-        for number, (ids, offsets) in enumerate(cutter.pieces([e.texts[0] for e in examples])):
+        for number, (ids, offsets) in enumerate(tokenizer.pieces([e.texts[0] for e in examples])):
             example, labels = examples[number], np.full(len(ids), UNSCORED)
             if example.label and ids:
                 names = map(_as_iob, example.label) if self.scheme else example.label
@@ -106,7 +106,7 @@ class Tagging(OnePass):
                 part = slice(at, at + room)
                 label = [UNSCORED, *labels[part].tolist(), UNSCORED]
                 windows.append(
-                    cutter.window(number, [ids[part]], label=label, offsets=offsets[part])
+                    tokenizer.window(number, [ids[part]], label=label, offsets=offsets[part])
                 )
         return windows
 

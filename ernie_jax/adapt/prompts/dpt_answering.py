@@ -12,41 +12,42 @@ from optax.losses import sigmoid_binary_cross_entropy
 from scipy.special import expit
 
 from ernie_jax.adapt import metrics
+from ernie_jax.adapt.batching import HEAD
 from ernie_jax.adapt.kinds.answering import Answer, Answering, in_users_text
-from ernie_jax.adapt.kinds.kind import Example, Given, Prediction, by_example
-from ernie_jax.adapt.packing import HEAD
-from ernie_jax.adapt.windows import WORD, Cutter, Window
-from ernie_jax.corpus.documents import clean
-from ernie_jax.data.schema import UNSCORED, Batch, Head
-from ernie_jax.model.backend import Backend
+from ernie_jax.adapt.kinds.kind import Example, MethodContext, Prediction, by_example
+from ernie_jax.adapt.windows import WORD, Window, WindowTokenizer
+from ernie_jax.data.schema import DETECTOR, UNSCORED, Batch, Head
+from ernie_jax.io.text import clean
 from ernie_jax.model.config import EncoderConfig
-from ernie_jax.model.dropout import noise_for
-from ernie_jax.model.heads import Detector, Model
+from ernie_jax.model.dropout import dropout_rng
+from ernie_jax.model.heads.replaced_token import Detector
+from ernie_jax.model.kernels.backend import Backend
+from ernie_jax.model.model import Model
 
 
 @dataclass(frozen=True)
 class DptAnswering(Answering):
     method = "dpt"
     gives = ("answers",)
-    builds_on = "replaced"
+    builds_on = DETECTOR
     labels_by_token = True
     threshold: float
     answer_is_replaced: bool
 
     @classmethod
-    def upon(cls, given: Given) -> Self:
-        plain, settings = given.plain, given.methods.dpt
+    def from_context(cls, context: MethodContext) -> Self:
+        plain, settings = context.plain, context.methods.dpt
         assert isinstance(plain, Answering)
         return cls(plain.may_abstain, settings.threshold, settings.answer_is_replaced)
 
     def model(self, config: EncoderConfig, heads: Sequence[Head]) -> Model:
-        model = Model(config, [])
+        model = Model(config, [], rngs=None)
         model.heads[HEAD] = Detector(config)
         return model
 
-    def windows(self, examples: Sequence[Example], cutter: Cutter) -> list[Window]:
+    def windows(self, examples: Sequence[Example], tokenizer: WindowTokenizer) -> list[Window]:
         windows = []
-        for window in super().windows(examples, cutter):
+        for window in super().windows(examples, tokenizer):
             (starts, ends), labels = window.offsets.T, np.full(len(window.tokens), UNSCORED)
             labels[window.first_length : -1] = 0
             for (text, start), *_ in _distinct(examples[window.example].label or ()):
@@ -58,7 +59,7 @@ class DptAnswering(Answering):
     def logits(
         self, model: Model, batch: Batch, backend: Backend, key: Array | None = None
     ) -> Array:
-        states = model.encode(batch, backend, noise_for(batch, key)).astype(jnp.float32)
+        states = model.encode(batch, backend, dropout_rng(batch, key)).astype(jnp.float32)
         replaced: Array = model.heads[HEAD](states)[..., None]
         return replaced if self.answer_is_replaced else -replaced
 
@@ -74,9 +75,11 @@ class DptAnswering(Answering):
         for example, group in by_example(examples, windows, logits):
             by_character = np.zeros(len(example.texts[1]))
             for window, found in group:
-                chances = expit(found[window.first_length : -1, 0].astype(float))
-                for (start, end), chance in zip(window.offsets.tolist(), chances, strict=True):
-                    by_character[start:end] = np.maximum(by_character[start:end], chance)
+                probabilities = expit(found[window.first_length : -1, 0].astype(float))
+                for (start, end), probability in zip(
+                    window.offsets.tolist(), probabilities, strict=True
+                ):
+                    by_character[start:end] = np.maximum(by_character[start:end], probability)
             predictions.append({"answers": self._answers(example, by_character)})
         return predictions
 
@@ -94,8 +97,8 @@ class DptAnswering(Answering):
             runs = [[max(words, key=lambda word: word[0])]]
         found: list[Prediction] = []
         for run in sorted(runs, key=lambda run: run[0][1].start() - run[-1][1].end()):
-            chance = float(np.mean([chance for chance, _ in run]))
-            answer = in_users_text(example, run[0][1].start(), run[-1][1].end(), chance)
+            probability = float(np.mean([probability for probability, _ in run]))
+            answer = in_users_text(example, run[0][1].start(), run[-1][1].end(), probability)
             if not any(answer["answer"] in longer["answer"] for longer in found):
                 found.append(answer)
         return sorted(found, key=lambda answer: answer["start"])

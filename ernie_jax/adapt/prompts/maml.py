@@ -10,18 +10,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from ernie_jax.adapt import packing
+from ernie_jax.adapt import batching, shapes
 from ernie_jax.adapt.epochs import USUAL_EPOCHS, Budget, Plan
-from ernie_jax.adapt.packing import Shape
 from ernie_jax.adapt.prompts.soft import Prompted
-from ernie_jax.adapt.prompts.spare import SPARE
+from ernie_jax.adapt.prompts.virtual_tokens import VIRTUAL_TOKENS
 from ernie_jax.adapt.windows import Window
 from ernie_jax.corpus.hashing import key_of, permutation
+from ernie_jax.data import packing
+from ernie_jax.data.packing import Shape
 from ernie_jax.data.schema import Batch, Head
-from ernie_jax.model.backend import Backend
-from ernie_jax.model.heads import Model
-from ernie_jax.model.parameters import Blueprint, Parameters
-from ernie_jax.train.step import Goal, Scalars
+from ernie_jax.model.kernels.backend import Backend
+from ernie_jax.model.model import Model
+from ernie_jax.model.parameters import ModelDef, Parameters
+from ernie_jax.train.step import LossFunction, Scalars
 
 Episode = tuple[Batch, Batch]  # The support and the query, with a first axis of groups of tasks.
 
@@ -40,17 +41,19 @@ class MetaPrompted(Prompted):
         # The fused kernels cannot be differentiated twice.
         return super().defaults() | {"Layout.attention": "xla"}
 
-    def goal(self, blueprint: Blueprint[Model], heads: Sequence[Head], backend: Backend) -> Goal:
+    def loss_fn(
+        self, model_def: ModelDef[Model], heads: Sequence[Head], backend: Backend
+    ) -> LossFunction:
         def mean_losses(frozen: Parameters, prompts: Array, batch: Batch) -> Array:
             """Summed over the tasks."""
-            model = blueprint.bind(frozen | {SPARE: prompts})
+            model = model_def.bind(frozen | {VIRTUAL_TOKENS: prompts})
             return self.loss(self.logits(model, batch, backend), batch) / self.examples
 
         def loss(
             trained: Parameters, frozen: Parameters, episode: Episode, totals: Scalars, key: Array
         ) -> tuple[Array, Scalars]:
             def after_a_step(support: Batch, query: Batch) -> Array:
-                prompts = jnp.tile(trained[SPARE], (self.tasks, 1))
+                prompts = jnp.tile(trained[VIRTUAL_TOKENS], (self.tasks, 1))
                 start = jax.lax.stop_gradient(prompts) if self.first_order else prompts
                 step = jax.grad(mean_losses, 1)(frozen, start, support)
                 return mean_losses(frozen, prompts - self.inner_rate * step, query)
@@ -58,7 +61,7 @@ class MetaPrompted(Prompted):
             tokens = episode[0].real.sum() + episode[1].real.sum()
             return jax.vmap(after_a_step)(*episode).sum() / self.tasks, {"tokens": tokens}
 
-        return Goal(lambda episode: {}, loss)
+        return LossFunction(lambda episode: {}, loss)
 
     def plan(self, windows: Sequence[Window], budget: Budget) -> Plan:
         """A window's `task` says which copy of the prompt it reads."""
@@ -67,22 +70,22 @@ class MetaPrompted(Prompted):
             for w in windows
         ]
         lengths, unit = [len(window.tokens) for window in own], budget.unit
-        length = packing.row_length(lengths, budget.platform)
+        length = shapes.row_length(lengths, budget.platform)
         per_epoch = -(-len(own) // (2 * self.examples * self.tasks))
         steps = budget.steps or per_epoch * (budget.epochs or USUAL_EPOCHS)
         drawn = self._draw(own, steps, budget.seed)
 
-        def rows(step: int, half: int, group: int) -> packing.Rows:
+        def rows(step: int, half: int, group: int) -> packing.Packed:
             chosen = drawn[group::unit, step - 1, half].ravel().tolist()
-            return packing.pack(lengths, sorted(chosen, key=lambda n: -lengths[n]), length)
+            return packing.best_fit(lengths, sorted(chosen, key=lambda n: -lengths[n]), length)
 
         every = list(itertools.product(range(1, steps + 1), (0, 1), range(min(unit, self.tasks))))
-        sizes = [(len(some), packing.slots_for(some)) for some in itertools.starmap(rows, every)]
+        sizes = [(len(some), shapes.slots_for(some)) for some in itertools.starmap(rows, every)]
         most_rows, slots = np.max(sizes, 0).tolist()
         shape = Shape(most_rows, length, slots)
 
         def half_of(step: int, half: int) -> Batch:
-            groups = (packing.place(own, rows(step, half, n), shape).batch for n in range(unit))
+            groups = (batching.to_batch(own, rows(step, half, n), shape) for n in range(unit))
             stacked: Batch = jax.tree.map(lambda *parts: np.stack(parts), *groups)
             return stacked
 

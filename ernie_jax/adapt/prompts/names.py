@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 from ernie_jax.adapt.kinds import cells
-from ernie_jax.corpus.vocabulary import Vocabulary
+from ernie_jax.corpus.store.vocabulary import Vocabulary
 from ernie_jax.errors import UserError, nearest
 
 Value = TypeVar("Value")

@@ -1,14 +1,17 @@
 """The examples on which a prompt is pre-trained: labelled by a model, and split into tasks."""
 
+import json
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 
 from ernie_jax.adapt.kinds.kind import Example, Prediction
-from ernie_jax.adapt.labelled import draw_shots
-from ernie_jax.corpus.documents import HAN
+from ernie_jax.adapt.labelled import LabelledData, draw_shots, hold_out
 from ernie_jax.errors import UserError
+from ernie_jax.io import files
+from ernie_jax.io.text import HAN
 
 CLUSTERINGS = ("kmeans", "lda", "random", "label")
 _MOST_TERMS = 20_000
@@ -68,3 +71,20 @@ def in_tasks(examples: Sequence[Example], clusters: np.ndarray, least: int) -> l
     large = np.flatnonzero(np.bincount(clusters) >= least).tolist()
     pairs = zip(examples, clusters.tolist(), strict=True)
     return [example._replace(task=large.index(n)) for example, n in pairs if n in large]
+
+
+def write(task: LabelledData, path: Path, by_model: bool) -> None:
+    credit = {"labelled_by": "model"} if by_model else {}
+    rows = (
+        dict(zip(task.fields.texts, e.texts, strict=True))
+        | {"label": e.label, "task": e.task, **credit}
+        for e in task.train
+    )
+    files.write_text(path, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows))
+
+
+def split(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:
+    """No copy of a held-out text is trained on."""
+    held_out = set(hold_out([example.texts for example in examples]))
+    train = [example for example in examples if example.texts not in held_out]
+    return train, [example for example in examples if example.texts in held_out]

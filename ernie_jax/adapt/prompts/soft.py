@@ -8,18 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from ernie_jax.adapt.batching import HEAD
 from ernie_jax.adapt.kinds.classification import Classification
-from ernie_jax.adapt.kinds.kind import Example, Given
-from ernie_jax.adapt.packing import HEAD
+from ernie_jax.adapt.kinds.kind import Example, MethodContext
 from ernie_jax.adapt.prompts.names import names_of, pieces_of
-from ernie_jax.adapt.prompts.spare import SPARE, SpareModel, spare_ids
-from ernie_jax.adapt.windows import Cutter, Window
+from ernie_jax.adapt.prompts.virtual_tokens import VIRTUAL_TOKENS, VirtualTokenModel, virtual_ids
+from ernie_jax.adapt.windows import Window, WindowTokenizer
 from ernie_jax.corpus.hashing import key_of, permutation
-from ernie_jax.corpus.vocabulary import Vocabulary
+from ernie_jax.corpus.store.vocabulary import Vocabulary
 from ernie_jax.data.schema import Batch, Head
-from ernie_jax.model.backend import Backend
 from ernie_jax.model.config import EncoderConfig
-from ernie_jax.model.heads import Model
+from ernie_jax.model.kernels.backend import Backend
+from ernie_jax.model.model import Model
 from ernie_jax.model.parameters import Parameters
 
 _RATE = 0.003
@@ -37,10 +37,10 @@ class Prompted(Classification):
     length: int
 
     @classmethod
-    def upon(cls, given: Given) -> Self:
-        plain, wishes, vocabulary = given.plain, given.wishes, given.cutter.vocabulary
-        names = names_of(plain.outputs, wishes.names)
-        length = given.methods.prompt.length if wishes.prompt is None else len(wishes.prompt)
+    def from_context(cls, context: MethodContext) -> Self:
+        plain, options, vocabulary = context.plain, context.options, context.tokenizer.vocabulary
+        names = names_of(plain.outputs, options.names)
+        length = context.methods.prompt.length if options.prompt is None else len(options.prompt)
         return cls(plain.outputs, names, pieces_of(names, vocabulary), length)
 
     @classmethod
@@ -48,21 +48,21 @@ class Prompted(Classification):
         return {"LEARNING_RATE": _RATE}
 
     def model(self, config: EncoderConfig, heads: Sequence[Head]) -> Model:
-        return SpareModel(config, heads, self.length)
+        return VirtualTokenModel(config, heads, self.length)
 
     def trains(self, name: str) -> bool:
-        return name == SPARE
+        return name == VIRTUAL_TOKENS
 
     def new_weights(self, table: np.ndarray, vocabulary: Vocabulary, seed: int) -> Parameters:
         # BERT's placeholders never occurred in its text.
         known = [id for id in vocabulary.ordinary if "[unused" not in vocabulary.pieces[id]]
         order = permutation(key_of(seed, "prompt"), len(known))
-        return {SPARE: table[np.array(known)[np.resize(order, self.length)]]}
+        return {VIRTUAL_TOKENS: table[np.array(known)[np.resize(order, self.length)]]}
 
-    def cut(self, examples: Sequence[Example], cutter: Cutter) -> list[Window]:
-        prompt, mask, windows = spare_ids(self.length), cutter.vocabulary.special["mask"], []
-        shorter = cutter.leaving(self.length + 1, "the prompt")
-        for window in shorter.truncating([example.texts for example in examples]):
+    def cut(self, examples: Sequence[Example], tokenizer: WindowTokenizer) -> list[Window]:
+        prompt, mask, windows = virtual_ids(self.length), tokenizer.vocabulary.special["mask"], []
+        shorter = tokenizer.reserve(self.length + 1, "the prompt")
+        for window in shorter.truncate([example.texts for example in examples]):
             first, *text, end = window.tokens
             tokens = [first, *prompt, *text, mask, end]
             is_pair = window.first_length < len(window.tokens)

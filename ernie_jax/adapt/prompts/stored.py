@@ -1,14 +1,18 @@
 """A soft prompt as one small file, which names the model that it steers."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypedDict
 
 import numpy as np
 
-from ernie_jax import files, stored, tensor_files
 from ernie_jax.adapt import methods
+from ernie_jax.adapt.batching import HEAD
+from ernie_jax.adapt.prompts.virtual_tokens import VIRTUAL_TOKENS
 from ernie_jax.errors import UserError
-from ernie_jax.train.description import Tuning
+from ernie_jax.io import files, stored, tensor_files
+from ernie_jax.model.pretrained import Pretrained
+from ernie_jax.train.storage.schema import Tuning
 
 FILE, VERSION = "prompt.safetensors", 1
 
@@ -43,9 +47,21 @@ class StoredPrompt(NamedTuple):
             raise stored.misfit(path, f"Not a prompt of {len(vectors)} vectors - at `$.tuning`")
         return cls(vectors, **about)
 
-    def require(self, model: str, checksum: str) -> None:
-        if checksum != self.checksum:
+    @classmethod
+    def of(cls, tuned: Pretrained, base: Pretrained) -> Self:
+        """The model is recorded by a name that holds in any working folder."""
+        path = files.path_of(base.name)
+        name = str(path.resolve()) if not files.is_remote(path) and path.is_dir() else base.name
+        return cls(tuned.parameters[VIRTUAL_TOKENS], name, base.checksum, dict(tuned.tuning))
+
+    def joined_to(self, base: Pretrained) -> Pretrained:
+        self.require(base)
+        model = base.with_only_head("vocabulary", HEAD).with_weights({VIRTUAL_TOKENS: self.vectors})
+        return replace(model, tuning=self.tuning, run=None)
+
+    def require(self, model: Pretrained) -> None:
+        if model.checksum != self.checksum:
             raise UserError(
-                f"{model} does not have the weights that the prompt was tuned for, "
+                f"{model.name} does not have the weights that the prompt was tuned for, "
                 f"which were then in {self.model}."
             )

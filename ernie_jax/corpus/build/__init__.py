@@ -1,0 +1,1 @@
+"""Building a corpus from the user's files. Start at `pipeline.py`."""

@@ -1,0 +1,231 @@
+"""Building a corpus: spool the input, fit on a sample, then write shards in parallel."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from safetensors import SafetensorError
+from xxhash import xxh3_64_hexdigest
+
+from ernie_jax import __version__
+from ernie_jax.corpus import store
+from ernie_jax.corpus.annotate import annotator, discourse
+from ernie_jax.corpus.annotate.entities import EntityFinder
+from ernie_jax.corpus.annotate.markers import MARKERS
+from ernie_jax.corpus.annotate.phrases import mine_phrases
+from ernie_jax.corpus.annotate.words import find_words
+from ernie_jax.corpus.build import selection, spool, workspace
+from ernie_jax.corpus.build.inputs import Input
+from ernie_jax.corpus.build.settings import CorpusSettings
+from ernie_jax.corpus.build.splits import Part, split
+from ernie_jax.corpus.build.spool import Reference, Slice, Spool
+from ernie_jax.corpus.build.workspace import Runner, Workspace
+from ernie_jax.corpus.documents import LANGUAGES
+from ernie_jax.corpus.hashing import Indices, key_of
+from ernie_jax.corpus.store import counts
+from ernie_jax.corpus.store.vocabulary import Vocabulary
+from ernie_jax.corpus.tokenize.coverage import require_coverage
+from ernie_jax.corpus.tokenize.unigram import train_vocabulary
+from ernie_jax.errors import UserError
+from ernie_jax.io import files
+
+# Told the phase, how much of it is done, and its total.
+Progress = Callable[[str, int, int], None]
+
+_INPUT_BYTES_A_JOB = 1 << 20
+
+
+@dataclass(frozen=True)
+class Request:
+    text: Sequence[Input]
+    validation: Sequence[Input] = ()
+    clicks: Sequence[Input] = ()
+    vocabulary: Vocabulary | None = None
+    vocab_size: int | None = None
+    cased: bool = False
+    limit: int | None = None
+    keep_repeats: bool = False
+    entities: EntityFinder = EntityFinder()
+    settings: CorpusSettings = CorpusSettings()
+
+    @property
+    def key(self) -> str:
+        """Equal for requests that make the same corpus."""
+        inputs = [[i.identity for i in some] for some in (self.text, self.validation, self.clicks)]
+        options = replace(self, text=(), validation=(), clicks=())
+        return f"{key_of(__version__, store.VERSION, inputs, options):x}"
+
+
+def build(
+    request: Request,
+    out: Path,
+    runner: Runner,
+    skipped: Counter[str],
+    progress: Progress,
+) -> store.Corpus:
+    with workspace.opened(out, request.key, runner) as space:
+        # An attempt may have ended just before tidying up.
+        if not (out / store.MANIFEST).exists():
+            files.write_json(out / store.MANIFEST, _build(request, space, skipped, progress))
+    return store.Corpus(out)
+
+
+def _build(
+    request: Request, space: Workspace, skipped: Counter[str], progress: Progress
+) -> store.Manifest:
+    """Writes all but the manifest, and returns that."""
+    text, given, clicks = _spool(request, space, progress)
+    skipped["empty documents"] += text.empty + given.empty
+    skipped["click rows with no query or title"] += clicks.empty
+    parts, text = split(text, given, clicks, request.settings, request.keep_repeats, skipped)
+    languages, sizes = np.zeros((2, len(LANGUAGES)), np.int64)
+    for _, entries in text:
+        languages += np.bincount(entries["language"], minlength=len(LANGUAGES))
+        np.add.at(sizes, entries["language"], entries["size"])
+
+    progress("Fitting the vocabulary and phrases", 0, 1)
+    stored = space.scratch / "fitted"
+    if not stored.exists():
+        training = (s for part in parts if part.split == store.TRAIN for s in part.slices())
+        sample = selection.sample(training, request.settings.sample_bytes)
+        files.write_bytes(stored, _fit(sample, sizes, request).to_bytes())
+    content = files.read_bytes(stored)
+    try:
+        fitted = annotator.Fitted.from_bytes(content)
+    except (SafetensorError, KeyError, msgspec.DecodeError) as error:
+        raise workspace.DamagedWork(f"{stored} is damaged: {error}") from None
+    # Workers load the spaCy pipeline that it names.
+    if fitted.entities != request.entities:
+        raise workspace.DamagedWork(f"{stored} names other entities than this command.")
+
+    splits = _write_shards(parts, (stored, xxh3_64_hexdigest(content)), space, request, progress)
+    fitted.vocabulary.save(space.out)
+    return {
+        "version": store.VERSION,
+        "languages": {k: int(n) for k, n in zip(LANGUAGES, languages, strict=True) if n},
+        "plain_text_layouts": dict(sorted((text.layouts + given.layouts).items())),
+        "skipped": dict(+skipped),
+        "click_log": bool(request.clicks),
+        "phrases": len(fitted.phrases),
+        "markers": list(MARKERS),
+        "splits": splits,
+    }
+
+
+def _spool(request: Request, space: Workspace, progress: Progress) -> list[Spool]:
+    """The text, the held-out text and the click log."""
+    kinds = (
+        ("The input", request.text, request.limit, False),
+        ("--validation", request.validation, None, False),
+        ("--clicks", request.clicks, None, True),
+    )
+    folder, works, owners = space.scratch / "spool", {}, []
+    for kind, (_, inputs, limit, by_title) in enumerate(kinds):
+        # The first `limit` documents are known only by reading in order.
+        for number, some in enumerate(_in_lots(inputs, math.inf if limit else _INPUT_BYTES_A_JOB)):
+            name = f"{kind}-{number}"
+            works[name] = partial(spool.write, some, folder / name, limit, by_title)
+            owners.append(kind)
+    total = len(works)
+    results = space.run(
+        works.items(), spool.Receipt, total, lambda n: progress("Reading", n, total)
+    )
+    spools = [Spool() for _ in kinds]
+    for kind, written in zip(owners, results, strict=True):
+        spools[kind].add(folder, written)
+    for (name, inputs, *_), found in zip(kinds, spools, strict=True):
+        if inputs and not found.documents:
+            raise UserError(f"{name} has no text: its files or its rows are all empty.")
+    return spools
+
+
+def _in_lots(inputs: Sequence[Input], least_bytes: float) -> list[list[tuple[int, Input]]]:
+    lots: list[list[tuple[int, Input]]] = []
+    size = 0
+    for source, item in enumerate(inputs):
+        if not lots or size >= least_bytes:
+            lots.append([])
+            size = 0
+        lots[-1].append((source, item))
+        size += item.size
+    return lots
+
+
+def _fit(sample: Sequence[Slice], sizes: Indices, request: Request) -> annotator.Fitted:
+    """`sizes` is the whole text's, by language."""
+    documents = spool.read(sample)
+    if request.vocabulary:
+        languages = np.concatenate([entries["language"] for _, entries in sample])
+        require_coverage(request.vocabulary, documents, languages, sizes)
+    sentences, *_ = annotator.sentences_of(documents)
+    text, starts = annotator.join(sentences + [d.title + "\n" for d in documents if d.title])
+    words = find_words(text, starts)
+    # A small text cannot teach a large vocabulary, so the default grows with the sample.
+    size = request.vocab_size or int(np.clip(len(words.keys) // 64 // 1024 * 1024, 2048, 32768))
+    return annotator.Fitted(
+        request.vocabulary or train_vocabulary(text, words, size, request.cased),
+        mine_phrases(words, request.settings.phrase_count, request.settings.phrase_threshold),
+        discourse.keep_rates(sentences),
+        request.entities,
+    )
+
+
+def _write_shards(
+    parts: Sequence[Part],
+    fitted: tuple[Path, str],
+    space: Workspace,
+    request: Request,
+    progress: Progress,
+) -> store.Splits:
+    shard_bytes = request.settings.shard_bytes
+    sizes = [sum(int(entries["size"].sum()) for _, entries in part.slices()) for part in parts]
+    total = sum(-(-size // shard_bytes) for size in sizes)
+
+    def works() -> Iterator[tuple[str, Callable[[], store.ShardRow]]]:
+        for part, size in zip(parts, sizes, strict=True):
+            kind = "clicks" if part.is_clicks else "text"
+            for number, slices in enumerate(selection.shards(part.slices(), size, shard_bytes)):
+                path = space.out / workspace.SHARDS / f"{part.split}-{kind}-{number:06}.safetensors"
+                where, how = [s.reference() for s in slices], (part.is_clicks, not request.clicks)
+                yield path.name, partial(_write_shard, where, fitted, path, *how)
+
+    # The held-out split is too small to be worth starting workers for.
+    count = -(-sum(sizes) // shard_bytes)
+    rows = space.run(
+        works(), store.ShardRow, count, lambda done: progress("Annotating", done, total)
+    )
+    train, held = (
+        [row for row in rows if row["file"].startswith(f"{workspace.SHARDS}/{name}")]
+        for name in (store.TRAIN, store.VALIDATION)
+    )
+    return {"train": train, "validation": held}
+
+
+def _write_shard(
+    where: Sequence[Reference],
+    fitted: tuple[Path, str],
+    path: Path,
+    is_clicks: bool,
+    stand_in: bool,
+) -> store.ShardRow:
+    slices = [reference.load() for reference in where]
+    documents, groups = spool.read(slices), spool.groups_of(slices)
+    if is_clicks:
+        shard = annotator.annotate_clicks(documents, groups, _load(*fitted))
+    else:
+        shard = annotator.annotate_text(documents, groups, _load(*fitted), stand_in)
+    name = f"{workspace.SHARDS}/{path.name}"
+    is_unknown = shard.tokens[: shard.sentences[-1]] == _load(*fitted).vocabulary.special["unk"]
+    counted = counts.count(shard) + Counter(unknown_tokens=int(is_unknown.sum()))
+    return {"file": name, "checksum": shard.write(path), "counts": dict(counted)}
+
+
+@lru_cache(maxsize=1)
+def _load(path: Path, checksum: str) -> annotator.Fitted:
+    """Once a worker. The checksum tells one corpus's from the next one's at the same path."""
+    return annotator.Fitted.from_bytes(files.read_bytes(path))

@@ -1,0 +1,87 @@
+"""The corpora of a run, with their weights."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ernie_jax.corpus.shard import Shard
+from ernie_jax.corpus.store import MANIFEST, TRAIN, Corpus
+from ernie_jax.errors import UserError
+from ernie_jax.io import files
+
+Named = str | Path | Corpus
+# One corpus or several, each perhaps written "CORPUS:WEIGHT"; or weights by corpus.
+Corpora = Named | Sequence[Named] | Mapping[Any, float]
+Blend = dict[Corpus, float]
+
+_SHARDS_COUNTED = 4
+
+
+def blend_of(corpora: Corpora) -> Blend:
+    """The weights add up to 1."""
+    if isinstance(corpora, Mapping):
+        pairs = list(corpora.items())
+    else:
+        pairs = [_split(name) for name in ([corpora] if isinstance(corpora, Named) else corpora)]
+    if not pairs:
+        raise UserError("Give at least one corpus.")
+    blend: Blend = {}
+    for name, weight in pairs:
+        corpus = Corpus.of(name)
+        if not 0 < weight < math.inf:
+            raise UserError(f"The weight of {corpus.folder} must be above 0; got {weight}.")
+        for other in blend:
+            if corpus.fingerprint == other.fingerprint:
+                raise UserError(f"{other.folder} and {corpus.folder} are the same; give it once.")
+            if not corpus.vocabulary.encodes_as(other.vocabulary):
+                raise UserError(
+                    f"{corpus.folder} was made with another tokenizer than {other.folder}. "
+                    f"Prepare it again with --tokenizer {other.folder}."
+                )
+        blend[corpus] = weight
+    return {corpus: weight / sum(blend.values()) for corpus, weight in blend.items()}
+
+
+def _split(name: Named) -> tuple[Named, float]:
+    match = isinstance(name, str) and re.fullmatch(r"(.+):(-?(?:\d+\.?\d*|\.\d+)(?:e-?\d+)?)", name)
+    # A folder's own name may end that way too.
+    if match and not (files.path_of(match[0]) / MANIFEST).exists():
+        return match[1], float(match[2])
+    return name, 1.0
+
+
+def tokens_per_pass(blend: Blend) -> float:
+    """A pass ends with the corpus that runs out first."""
+    return min(corpus.counts[TRAIN]["tokens"] / share for corpus, share in blend.items())
+
+
+def sample_text(blend: Blend, tokens: int) -> np.ndarray:
+    """At most so many ids of running text, from a few shards of each corpus."""
+    stretches = []
+    for corpus, share in blend.items():
+        shards = _some_shards(corpus)
+        for shard in shards:
+            stretches.append(
+                shard.tokens[: shard.sentences[-1]][: int(share * tokens / len(shards))]
+            )
+    return np.concatenate(stretches)
+
+
+def token_counts(blend: Blend) -> np.ndarray:
+    """About how often each piece occurs in a million, from a few shards of each corpus."""
+    total = np.zeros(len(next(iter(blend)).vocabulary.pieces))
+    for corpus, share in blend.items():
+        counts = np.sum(
+            [np.bincount(s.tokens, minlength=len(total)) for s in _some_shards(corpus)], 0
+        )
+        total += 1e6 * share * counts / counts.sum()
+    return total
+
+
+def _some_shards(corpus: Corpus) -> list[Shard]:
+    shards = corpus.shards[TRAIN]
+    return [info.open() for info in shards[:: -(-len(shards) // _SHARDS_COUNTED)]]

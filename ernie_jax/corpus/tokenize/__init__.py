@@ -1,0 +1,1 @@
+"""Training or loading a vocabulary, and tokenizing with it."""

@@ -1,0 +1,1 @@
+"""Paths, buckets, locked output folders, stored descriptions and tables."""

@@ -1,0 +1,1 @@
+"""The output heads. Each owns its loss; `base.py` has the interface."""

@@ -1,0 +1,1 @@
+"""Attention, normalization and activations, and the choice among their kernels."""

@@ -1,0 +1,1 @@
+"""What people read: the terminal's output, the HTML report and the model card."""

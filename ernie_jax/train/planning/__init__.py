@@ -1,0 +1,1 @@
+"""Estimating the time, memory and network traffic of a run before it starts."""

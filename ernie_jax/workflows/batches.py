@@ -1,0 +1,23 @@
+"""`batches`: a corpus's batches, for a training loop of your own."""
+
+from ernie_jax.corpus.store.blend import Corpora
+from ernie_jax.settings import gin_config
+from ernie_jax.settings.arguments import PretrainArguments
+from ernie_jax.settings.pretraining import ResolvedRun
+from ernie_jax.train.curriculum import Curriculum
+from ernie_jax.train.hardware import Hardware
+
+
+def batches(
+    corpus: Corpora,
+    *,
+    gin_files: gin_config.GinFiles = (),
+    gin_bindings: gin_config.Bindings = (),
+) -> Curriculum:
+    """Returns the batches that `pretrain` would train on with these settings.
+
+    `batch(step)` gives the batch for each step from 1 to `steps`. `Model(run.encoder, heads)` is
+    the model that they fit, and `token_counts` is for its loss.
+    """
+    arguments = PretrainArguments.parse(corpus, None, (), gin_files, gin_bindings)
+    return ResolvedRun.new(arguments, Hardware.find(), [{"Run.use_seqio": False}]).curriculum

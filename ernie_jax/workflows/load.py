@@ -1,0 +1,38 @@
+"""`load`: a model that stays loaded and compiled."""
+
+from pathlib import Path
+
+from ernie_jax.adapt import methods
+from ernie_jax.adapt.loaded import LoadedModel
+from ernie_jax.model.pretrained import Pretrained
+from ernie_jax.report.terminal import Terminal
+from ernie_jax.settings import gin_config
+from ernie_jax.settings.downstream import configure
+from ernie_jax.train.storage.run_folder import RunFolder
+from ernie_jax.workflows.opening import open_model_or_prompt
+
+
+def load(
+    name: str | Path,
+    *,
+    model: str | Path | None = None,
+    gin_files: gin_config.GinFiles = (),
+    gin_bindings: gin_config.Bindings = (),
+    quiet: bool = False,
+) -> LoadedModel:
+    """Loads a run, a tuned folder, a soft prompt, an exported folder or a Hugging Face model.
+
+    The result has `predict`, `embed` and `fill_mask`. For a soft prompt, `model` says where the
+    model that it steers now is.
+    """
+    return on_devices(open_model_or_prompt(name, model), gin_files, gin_bindings, Terminal(quiet))
+
+
+def on_devices(
+    model: Pretrained, files: gin_config.GinFiles, bindings: gin_config.Bindings, terminal: Terminal
+) -> LoadedModel:
+    if model.tuning and model.run and model.step < RunFolder(model.run).manifest["steps"]:
+        terminal.note(f"{model.name} is unfinished; this is its best epoch so far.")
+    kind = methods.restore(model.tuning) if model.tuning else None
+    setup = configure(model, files, bindings, kind.bindings() if kind else None)
+    return LoadedModel(setup, kind, terminal.note)
