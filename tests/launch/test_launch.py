@@ -13,6 +13,7 @@ from contextlib import contextmanager
 import kubernetes_validate
 import pytest
 
+from ernie_jax.launch.cloud import slice_shape
 from ernie_jax.train.planning.topology import Topology
 from tests import texts
 
