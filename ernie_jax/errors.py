@@ -15,16 +15,16 @@ class Status(IntEnum):
     STOPPED = 143  # As shells report SIGTERM.
 
 
-# The same command would end the same way, so launchers do not repeat it.
+# Running the command again would give the same status, so launchers do not restart it.
 FINAL = (Status.DONE, Status.MISTAKE, Status.DIVERGED)
-# Wrappers such as `timeout` pass one Ctrl-C on twice within this time.
+# Wrappers such as `timeout` deliver one Ctrl-C twice within this time.
 ONE_PRESS_SECONDS = 0.05
-_PASSING = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT)
+_TRANSIENT = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT)
 _STORAGE_CLIENTS = ("gcsfs", "aiohttp", "requests")
 
 
 class UserError(Exception):
-    """Something that the user can mend: a path, a file's content, a setting."""
+    """A mistake that the user can fix, in a path, a file's content or a setting."""
 
 
 class DivergedError(Exception):
@@ -32,25 +32,25 @@ class DivergedError(Exception):
 
 
 class Stopped(Exception):
-    """SIGTERM asked a run to stop, and it has saved."""
+    """SIGTERM stopped a run, which saved a checkpoint first."""
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C asked a run to stop, and it has saved."""
+    """Ctrl-C stopped a run, which saved a checkpoint first."""
 
 
 class Outage(Exception):
-    """Something outside has failed, and may work again."""
+    """An external service or host failed, and a retry may succeed."""
 
 
-def require(holds: bool, message: str) -> None:
-    if not holds:
+def require(condition: bool, message: str) -> None:
+    if not condition:
         raise UserError(message)
 
 
 def require_among(name: str, value: object, choices: Collection[str | None]) -> None:
-    named = ", ".join(filter(None, choices))
-    require(value in choices, f"{name} is one of {named}; got {value!r}.")
+    listed = ", ".join(filter(None, choices))
+    require(value in choices, f"{name} is one of {listed}; got {value!r}.")
 
 
 def require_at_least(least: int, values: Mapping[str, int | None]) -> None:
@@ -59,14 +59,14 @@ def require_at_least(least: int, values: Mapping[str, int | None]) -> None:
 
 
 def nearest(name: str, choices: Iterable[str]) -> str:
-    """A sentence to end a message with, if `name` looks like a slip for one of the choices."""
+    """Returns a "Did you mean" sentence if `name` looks like a typo of one of the choices."""
     folded = {choice.casefold(): choice for choice in choices}
-    near = difflib.get_close_matches(name.casefold(), folded, 1)
-    return f" Did you mean {folded[near[0]]}?" if near else ""
+    matches = difflib.get_close_matches(name.casefold(), folded, 1)
+    return f" Did you mean {folded[matches[0]]}?" if matches else ""
 
 
 def explain(error: BaseException) -> tuple[Status, str] | None:
-    """The exit status and message for an error, or None if it is a bug."""
+    """Returns the exit status and message for an error, or None if the error is a bug."""
     if isinstance(error, KeyboardInterrupt):
         return Status.INTERRUPTED, str(error) or "Interrupted."
     for kind, status in (
@@ -83,17 +83,17 @@ def explain(error: BaseException) -> tuple[Status, str] | None:
             return Status.MISTAKE, f"Cloud Storage refused the request: {error}"
         return Status.FAILED, f"Cloud Storage kept failing: {error}"
     if isinstance(error, OSError):
-        passing = error.errno in _PASSING or isinstance(error, ConnectionError | TimeoutError)
+        transient = error.errno in _TRANSIENT or isinstance(error, ConnectionError | TimeoutError)
         message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
-        return Status.FAILED if passing else Status.MISTAKE, message.replace("\n", ": ")
+        return Status.FAILED if transient else Status.MISTAKE, message.replace("\n", ": ")
     return None
 
 
 def is_about_access(error: BaseException) -> bool:
-    """Whether a read failed for a reason that says nothing of the file's content."""
+    """Returns whether a read failed for a reason unrelated to the file's content."""
     if isinstance(error, FileNotFoundError | NotADirectoryError | IsADirectoryError):
         return False
     if isinstance(error, OSError) and (error.errno or str(error).startswith("Forbidden")):
         return True
-    is_clients = type(error).__module__.startswith(_STORAGE_CLIENTS)
-    return is_clients or isinstance(error, MemoryError | ConnectionError | TimeoutError)
+    is_client_error = type(error).__module__.startswith(_STORAGE_CLIENTS)
+    return is_client_error or isinstance(error, MemoryError | ConnectionError | TimeoutError)

@@ -13,25 +13,25 @@ from ernie_jax.train.planning.topology import Topology
 
 # Kubernetes adds a suffix to name each pod, and allows 63 characters.
 _NAME = r"[a-z]([a-z0-9-]{0,38}[a-z0-9])?"
-_FLAT = ["1x1", "2x2", "2x4", "4x4", "4x8", "8x8", "8x16", "16x16"]
-_UNDER_A_CUBE = ["2x2x1", "2x2x2", "2x2x4", "2x4x4"]
-_CUBE = 64
+_2D_SHAPES = ["1x1", "2x2", "2x4", "4x4", "4x8", "8x8", "8x16", "16x16"]
+_3D_SHAPES = ["2x2x1", "2x2x2", "2x2x4", "2x4x4"]
+_CUBE_CHIPS = 64
 
 
 def slice_shape(topology: Topology) -> str:
-    """The usual arrangement of a TPU slice's chips. Refuses a size that is not made."""
+    """Returns the usual arrangement of a TPU slice's chips, and rejects a size not on offer."""
     flat, chips = topology.family.endswith("e"), topology.per_slice
-    shapes = {math.prod(map(int, s.split("x"))): s for s in (_FLAT if flat else _UNDER_A_CUBE)}
+    shapes = {math.prod(map(int, s.split("x"))): s for s in (_2D_SHAPES if flat else _3D_SHAPES)}
     if chips in shapes:
         return shapes[chips]
-    if not flat and chips % _CUBE == 0:
-        cubes = chips // _CUBE
+    if not flat and chips % _CUBE_CHIPS == 0:
+        cubes = chips // _CUBE_CHIPS
         sides = combinations_with_replacement([n for n in range(1, cubes + 1) if cubes % n == 0], 3)
-        roundest = min((s for s in sides if math.prod(s) == cubes), key=sum)
-        return "x".join(str(4 * side) for side in roundest)
+        most_cubic = min((s for s in sides if math.prod(s) == cubes), key=sum)
+        return "x".join(str(4 * side) for side in most_cubic)
     cores = topology.chip.cores
     sizes = ", ".join(str(size * cores) for size in shapes)
-    more = "join slices, as in 4xv5e-256" if flat else f"take a multiple of {_CUBE * cores}"
+    more = "join slices, as in 4xv5e-256" if flat else f"take a multiple of {_CUBE_CHIPS * cores}"
     raise UserError(f"A {topology.family} slice has one of the sizes {sizes}; for more, {more}.")
 
 
@@ -53,9 +53,9 @@ def check(job: Job, *, name: str, image: str, hosts: int, mounts: Collection[str
         raise UserError(f"--out {job.out} would be lost with its host. Use gs://BUCKET/NAME.")
     for argument in job.arguments[1:]:
         path = re.sub(r"^--(gin_file|init)=|:[\d.]+$", "", argument)
-        # A file at an absolute path may be in the image too; a corpus or a model hardly is.
-        is_only_here = os.path.isdir(path) if os.path.isabs(path) else os.path.exists(path)
-        if is_only_here and not is_mounted(path):
+        # A file at an absolute path may also be in the image; a corpus or a model rarely is.
+        is_local = os.path.isdir(path) if os.path.isabs(path) else os.path.exists(path)
+        if is_local and not is_mounted(path):
             raise UserError(
                 f"The hosts cannot see {path} on this machine. "
                 "Give a gs:// path, or an absolute path in the image."

@@ -1,4 +1,4 @@
-"""A JobSet for Google Kubernetes Engine: one pod a host, all restarted together."""
+"""A JobSet for Google Kubernetes Engine, with one pod per host, all restarted together."""
 
 import json
 from collections.abc import Mapping
@@ -35,7 +35,7 @@ def manifest(
     node_selector: Mapping[str, str],
     volumes: Mapping[str, str],
 ) -> str:
-    """`volumes` maps persistent volume claims to the paths at which they are mounted."""
+    """Returns the JobSet as JSON. `volumes` maps persistent volume claims to mount paths."""
     tpu, hosts = topology.chip.platform == "tpu", topology.hosts
     if tpu and topology.chips == 8 and job.processes == 2:
         hosts = 2  # A node pool may have eight chips as two hosts.
@@ -49,7 +49,7 @@ def manifest(
         "name": _CONTAINER,
         "image": image,
         "command": ["ernie-jax"],
-        "args": [_literal(argument) for argument in job.arguments],
+        "args": [_escape(argument) for argument in job.arguments],
         "env": _environment(job, name, tpu, hosts),
         "resources": {"limits": {resource: str(topology.chips // hosts)}},
         "volumeMounts": mounts,
@@ -57,7 +57,7 @@ def manifest(
     pod = {
         "restartPolicy": "Never",
         "terminationGracePeriodSeconds": job.grace,
-        "nodeSelector": {**_nodes(topology, spot), **node_selector},
+        "nodeSelector": {**_node_labels(topology, spot), **node_selector},
         **({"tolerations": [{"key": _LABEL + "spot", "operator": "Exists"}]} if spot else {}),
         **({"serviceAccountName": service_account} if service_account else {}),
         "containers": [container],
@@ -74,15 +74,15 @@ def manifest(
         "apiVersion": "jobset.x-k8s.io/v1alpha2",
         "kind": "JobSet",
         "metadata": metadata,
-        "spec": _gang(pod, jobs, hosts // jobs, job.max_restarts),
+        "spec": _jobset_spec(pod, jobs, hosts // jobs, job.max_restarts),
     }
     return json.dumps(jobset, indent=2) + "\n"
 
 
-def _gang(pod: dict[str, Any], jobs: int, pods: int, max_restarts: int) -> dict[str, Any]:
-    """Any failed pod fails its Job. The reason tells the JobSet whether to start again."""
+def _jobset_spec(pod: dict[str, Any], jobs: int, pods: int, max_restarts: int) -> dict[str, Any]:
+    """Any failed pod fails its Job, and the failure reason tells the JobSet whether to restart."""
     final = {"containerName": _CONTAINER, "operator": "In", "values": [s for s in FINAL if s]}
-    each = {
+    job_spec = {
         "completionMode": "Indexed",
         "completions": pods,
         "parallelism": pods,
@@ -93,7 +93,7 @@ def _gang(pod: dict[str, Any], jobs: int, pods: int, max_restarts: int) -> dict[
     return {
         "failurePolicy": {
             "maxRestarts": max_restarts,
-            # Waits for the old pods to go, which would hold the run folder.
+            # Waits for the old pods to end, since they would hold the run folder's lock.
             "restartStrategy": "BlockingRecreate",
             "rules": [
                 {
@@ -104,11 +104,11 @@ def _gang(pod: dict[str, Any], jobs: int, pods: int, max_restarts: int) -> dict[
             ],
         },
         "network": {"enableDNSHostnames": True, "publishNotReadyAddresses": True},
-        "replicatedJobs": [{"name": _GROUP, "replicas": jobs, "template": {"spec": each}}],
+        "replicatedJobs": [{"name": _GROUP, "replicas": jobs, "template": {"spec": job_spec}}],
     }
 
 
-def _nodes(topology: Topology, spot: bool) -> dict[str, str]:
+def _node_labels(topology: Topology, spot: bool) -> dict[str, str]:
     accelerator = ACCELERATORS[topology.family]
     if topology.chip.platform == "tpu":
         labels = {"tpu-accelerator": accelerator, "tpu-topology": cloud.slice_shape(topology)}
@@ -120,7 +120,7 @@ def _nodes(topology: Topology, spot: bool) -> dict[str, str]:
 
 
 def _environment(job: Job, name: str, tpu: bool, hosts: int) -> list[dict[str, Any]]:
-    env: list[dict[str, Any]] = [{"name": n, "value": _literal(v)} for n, v in job.env.items()]
+    env: list[dict[str, Any]] = [{"name": n, "value": _escape(v)} for n, v in job.env.items()]
     if tpu:
         env.append({"name": COORDINATOR, "value": "auto"})
     elif hosts > 1:
@@ -145,6 +145,6 @@ def _volumes(claims: Mapping[str, str]) -> tuple[list[dict[str, Any]], list[dict
     return sources, mounts
 
 
-def _literal(text: str) -> str:
-    """Kubernetes expands $(NAME), and reads $$ as $."""
+def _escape(text: str) -> str:
+    """Escapes dollar signs, since Kubernetes expands $(NAME) and reads $$ as $."""
     return text.replace("$", "$$")

@@ -21,10 +21,10 @@ FINAL_PATTERN = " | ".join(str(int(status)) for status in FINAL)  # For a shell'
 
 @dataclass(frozen=True)
 class Job:
-    arguments: Sequence[str]  # From `pretrain` on.
+    arguments: Sequence[str]  # The command line, starting with `pretrain`.
     processes: int | None
     max_restarts: int
-    grace: int  # Seconds between SIGTERM and SIGKILL, in which to save.
+    grace: int  # Seconds between SIGTERM and SIGKILL, in which to save a checkpoint.
     env: Mapping[str, str]
 
     def __post_init__(self) -> None:
@@ -51,7 +51,7 @@ class Job:
 
     @property
     def command(self) -> list[str]:
-        """For machines that share this one's files."""
+        """The full command, for machines that share this one's file system."""
         return [sys.executable, "-m", "ernie_jax", *self.arguments]
 
 
@@ -63,7 +63,7 @@ def pairs(flag: str, texts: Sequence[str] | None) -> dict[str, str]:
 
 
 def long_options(flag: str, texts: Sequence[str]) -> list[str]:
-    """Another program's options, which may be given without their dashes."""
+    """Validates another program's long options, and adds their dashes where they are missing."""
     for text in texts:
         if not re.fullmatch(r"(--)?[a-z][a-z-]+(=.*)?", text):
             raise UserError(f"{flag} takes one long option, as NAME or NAME=VALUE, not {text!r}.")
@@ -80,10 +80,10 @@ def require_tool(tool: str) -> None:
 
 
 def submit(command: Sequence[str], text: str) -> None:
-    """Hands a script or manifest to its scheduler."""
+    """Submits a script or manifest to its scheduler."""
     require_tool(command[0])
     result = subprocess.run(command, input=os.fsencode(text), stderr=subprocess.PIPE)
-    said = result.stderr.decode(errors="replace")
+    stderr = result.stderr.decode(errors="replace")
     if result.returncode:
-        raise UserError(f"{command[0]} did not take the job: {' '.join(said.split())}")
-    sys.stderr.write(said)
+        raise UserError(f"{command[0]} did not take the job: {' '.join(stderr.split())}")
+    sys.stderr.write(stderr)

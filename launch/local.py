@@ -1,4 +1,4 @@
-"""Several processes on this machine, restarted together."""
+"""Running several processes on this machine, and restarting them together."""
 
 import ctypes
 import math
@@ -13,7 +13,7 @@ import time
 from ernie_jax.errors import FINAL, Status
 from ernie_jax.launch.job import COORDINATOR, PROCESS_ID, PROCESSES, Job, assignments
 
-# After a crash the others cannot save, and would wait out the host timeout. This lets them speak.
+# After a crash the others cannot save and would wait for the host timeout. They get this to log.
 LAST_WORDS_SECONDS = 3
 _PR_SET_PDEATHSIG = 1
 
@@ -25,7 +25,7 @@ def describe(job: Job) -> str:
 
 
 def run(job: Job) -> int:
-    """The last attempt's exit status. Takes over SIGTERM and SIGINT."""
+    """Runs the job with restarts, and returns the last exit status. Handles SIGTERM and SIGINT."""
     signals: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda received, _: signals.append(received))
@@ -55,10 +55,10 @@ def _environments(job: Job) -> list[dict[str, str]]:
 
 
 def _attempt(job: Job, signals: list[int]) -> int:
-    """Returns only when every process is gone, or the next attempt would find the run in use."""
+    """Runs the job once. Waits for every process, or the next attempt would find the run locked."""
     inherited = {name: value for name, value in os.environ.items() if name != COORDINATOR}
     running = [
-        subprocess.Popen(job.command, env=inherited | env, preexec_fn=_obey_the_launcher)
+        subprocess.Popen(job.command, env=inherited | env, preexec_fn=_set_child_signals)
         for env in _environments(job)
     ]
     statuses, deadline, stopping = [], math.inf, False
@@ -73,18 +73,18 @@ def _attempt(job: Job, signals: list[int]) -> int:
             if (code := process.poll()) is not None:
                 running.remove(process)
                 statuses.append(code if code >= 0 else 128 - code)
-                orderly = code in (*FINAL, Status.STOPPED)
-                deadline = min(deadline, now + (job.grace if orderly else LAST_WORDS_SECONDS))
+                is_clean_exit = code in (*FINAL, Status.STOPPED)
+                deadline = min(deadline, now + (job.grace if is_clean_exit else LAST_WORDS_SECONDS))
             elif now > deadline or signals.count(signal.SIGINT) > 1:
                 process.kill()
-    # The first failure caused the others, unless one of them names a cause that will stay.
+    # The first failure caused the others, but a status that a restart cannot fix takes priority.
     failures = [status for status in statuses if status]
     return min(failures, key=lambda status: status not in FINAL, default=Status.DONE)
 
 
-def _obey_the_launcher() -> None:
-    # Ctrl-C reaches the whole group. Ignored here, it comes from the launcher as SIGTERM and saves.
+def _set_child_signals() -> None:
+    # Ctrl-C reaches the whole group. Ignore it here: the launcher sends SIGTERM, which saves.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if sys.platform == "linux":
-        # The orphans of a killed launcher would hold the run folder.
+        # The orphans of a killed launcher would keep the run folder locked.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

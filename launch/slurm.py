@@ -68,8 +68,8 @@ def script(job: Job, *, name: str, nodes: int | None, options: Sequence[str]) ->
         *([f"--nodes={nodes}", f"--ntasks-per-node={processes // nodes}"] if nodes else []),
         "--requeue",
         "--open-mode=append",
-        f"--signal=TERM@{job.grace}",  # To the tasks, ahead of the time limit.
-        *long_options("--sbatch", options),  # Last, so that they win.
+        f"--signal=TERM@{job.grace}",  # Sent to the tasks before the time limit.
+        *long_options("--sbatch", options),  # Last, so that they override ours.
     ]
     lines = [
         "#!/usr/bin/env bash",

@@ -154,7 +154,7 @@ def _with_label(options: list[str], label: str) -> list[str]:
 
 
 def _worker_commands(job: Job, image: str, container: str) -> dict[str, str]:
-    """Each is safe to repeat, as gcloud does when a connection drops."""
+    """Returns idempotent shell commands, since gcloud repeats one when a connection drops."""
     run = [
         *("sudo", "docker", "run", "--detach", f"--name={container}", "--pull=always", "--init"),
         *("--privileged", "--network=host", "--ulimit=memlock=-1", f"--stop-timeout={job.grace}"),

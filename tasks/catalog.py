@@ -1,4 +1,4 @@
-"""Objectives and tasks by name."""
+"""Looking up objectives and tasks by name."""
 
 from collections.abc import Iterable, Sequence
 
@@ -26,12 +26,12 @@ BUILT_IN: tuple[type[Objective], ...] = (*SEVEN, TokenMasking, ReplacedToken)
 
 
 def objectives_by_name(objectives: Iterable[Objective] = ()) -> dict[str, Objective]:
-    """`objectives` add to or replace ours."""
+    """Returns the built-in objectives by name; `objectives` add to them or replace them."""
     return {objective.name: objective for objective in (*(cls() for cls in BUILT_IN), *objectives)}
 
 
 def task_named(name: str, objectives: Iterable[Objective] = (), others: Sequence[str] = ()) -> Task:
-    """A task from objectives' names joined by "+". `others` are names that may have been meant."""
+    """Builds a task from objective names joined by "+". `others` are the plain seqio tasks."""
     known = objectives_by_name(objectives)
     for part in name.split("+"):
         if part in others and part not in known:

@@ -7,8 +7,8 @@ from ernie_jax.data.objective import Objective, Task
 from ernie_jax.errors import UserError
 from ernie_jax.tasks.catalog import BUILT_IN, task_named
 
-# Each objective in order of arrival, with its task's share of the steps. The mined pairs are
-# few, so they get little.
+# Each objective in the order it is introduced, with its task's share of the steps. Mined pairs are
+# few, so they get a small share.
 SHARES = {
     "knowledge_masking": 0.24,
     "capitalization": 0.10,
@@ -18,8 +18,8 @@ SHARES = {
     "discourse_relation": 0.05,
     "ir_relevance": 0.03,
 }
-_USERS_SHARE = 0.1  # For each of a user's own, which come last.
-# The tasks arrive within about this share of the run, so that the last of them still gets most of
+_CUSTOM_SHARE = 0.1  # For each user-defined objective; these are introduced last.
+# All tasks are introduced within about this share of the run, so that the last still gets most of
 # its steps at the peak learning rate.
 ARRIVAL_SHARE = 0.2
 
@@ -27,23 +27,23 @@ ARRIVAL_SHARE = 0.2
 def default_tasks(
     corpora: Sequence[Corpus], objectives: Sequence[Objective] = ()
 ) -> tuple[dict[str, float], dict[str, str]]:
-    """The tasks with their shares, and the objectives left out with the reasons.
+    """Returns each task's share of the steps, and the reason for each objective left out.
 
-    A task on ordinary text also carries every token-level objective that came before it, so
-    masking goes on through nearly the whole run.
+    A task on ordinary text also trains every token-level objective introduced before it, so
+    masking continues through nearly the whole run.
     """
     shares, left_out = {}, {}
     carried: list[Objective] = []
-    ours = {cls.name for cls in BUILT_IN}
-    users = {o.name: _USERS_SHARE for o in objectives if o.name not in ours}
-    for name, share in (SHARES | users).items():
+    built_in = {cls.name for cls in BUILT_IN}
+    custom = {o.name: _CUSTOM_SHARE for o in objectives if o.name not in built_in}
+    for name, share in (SHARES | custom).items():
         alone = task_named(name, objectives)
         (objective,) = alone.objectives
         if reason := objective.missing_from(corpora):
             left_out[name] = reason
             continue
-        fellows = [o for o in carried if o.level != objective.level or o.level == "token"]
-        shares[Task((objective, *fellows)).name if alone.source.ordinary else name] = share
+        compatible = [o for o in carried if o.level != objective.level or o.level == "token"]
+        shares[Task((objective, *compatible)).name if alone.source.ordinary else name] = share
         if objective.level != "sentence" and name in SHARES:
             carried.append(objective)
     if not shares:

@@ -1,4 +1,4 @@
-"""A user's own `seqio.Task` as one of a run's tasks."""
+"""Training on a user's own `seqio.Task` as one of a run's tasks."""
 
 import itertools
 import math
@@ -28,9 +28,9 @@ from ernie_jax.errors import UserError
 from ernie_jax.tasks import registry
 
 _PROBE = "The same Tokenizer, 1999? 北京"
-_EXAMPLES_TO_SEE, _EXAMPLES_TO_PACK = 64, 1024
-_MOST_HIDDEN = 0.5
-_MOST_SENTENCE_IDS = 4
+_SAMPLE_SIZE, _PACKING_BUFFER = 64, 1024
+_MAX_MASKED_SHARE = 0.5
+_MAX_SENTENCE_IDS = 4
 Example = Mapping[str, np.ndarray]
 
 
@@ -55,21 +55,21 @@ class PlainObjective(Objective):
 
     def head(self, corpus: Corpus) -> Head:
         return replace(
-            super().head(corpus), share=_MOST_HIDDEN if self.level == "vocabulary" else 1
+            super().head(corpus), share=_MAX_MASKED_SHARE if self.level == "vocabulary" else 1
         )
 
 
 def objectives(
     names: Iterable[str], vocabulary: Vocabulary, length: int
 ) -> dict[str, PlainObjective]:
-    """For those `names` that users have registered with seqio, by our name for each."""
-    wanted = set(map(_our_name, names))
-    tasks = (seqio.TaskRegistry.get(name) for name in registered() if _our_name(name) in wanted)
-    return {_our_name(task.name): _objective(task, vocabulary, length) for task in tasks}
+    """Returns an objective for each of `names` that is a user's seqio task, by head name."""
+    wanted = set(map(_head_name, names))
+    tasks = (seqio.TaskRegistry.get(name) for name in registered() if _head_name(name) in wanted)
+    return {_head_name(task.name): _objective(task, vocabulary, length) for task in tasks}
 
 
-def _our_name(name: str) -> str:
-    """Heads name weights, where a dot ends a part."""
+def _head_name(name: str) -> str:
+    """Replaces dots, which separate the parts of a parameter's name."""
     return name.replace(".", "_")
 
 
@@ -79,7 +79,7 @@ def registered() -> list[str]:
 
 
 def mixture_rates(name: str, corpora: Iterable[Corpus]) -> dict[str, float] | None:
-    """Returns the tasks of a user's seqio mixture, with their rates; None if there is no such."""
+    """Returns the task rates of a user's seqio mixture, or None if there is no such mixture."""
     if name not in seqio.MixtureRegistry.names():
         return None
     mixture, rates = seqio.MixtureRegistry.get(name), Counter[str]()
@@ -99,24 +99,24 @@ def _objective(task: seqio.Task, vocabulary: Vocabulary, length: int) -> PlainOb
     features, where = task.output_features, f"The seqio task {task.name}"
     if not {"inputs", "targets"} <= features.keys() or TRAIN not in task.splits:
         raise UserError(f"{where} needs the features inputs and targets, and a train split.")
-    pieces, labels = features["inputs"].vocabulary, features["targets"].vocabulary
-    is_ids = isinstance(pieces, seqio.PassThroughVocabulary)
-    if not is_ids and list(pieces.encode(_PROBE)) != vocabulary.encode(_PROBE):
+    input_vocab, target_vocab = features["inputs"].vocabulary, features["targets"].vocabulary
+    is_ids = isinstance(input_vocab, seqio.PassThroughVocabulary)
+    if not is_ids and list(input_vocab.encode(_PROBE)) != vocabulary.encode(_PROBE):
         raise UserError(f"{where} has another tokenizer than the corpus. Use registry.vocabulary.")
-    with _naming_failure(task):
-        some = list(_examples(task, length, TRAIN, 0, 1).take(_EXAMPLES_TO_SEE).as_numpy_iterator())
-    if not some:
+    with _as_user_error(task):
+        sample = list(_examples(task, length, TRAIN, 0, 1).take(_SAMPLE_SIZE).as_numpy_iterator())
+    if not sample:
         raise UserError(f"{where} has no examples.")
-    level: Level = "sentence" if all(e["targets"].size == 1 for e in some) else "token"
-    if level == "token" and labels.vocab_size == len(vocabulary.pieces):
+    level: Level = "sentence" if all(e["targets"].size == 1 for e in sample) else "token"
+    if level == "token" and target_vocab.vocab_size == len(vocabulary.pieces):
         level = "vocabulary"
     return PlainObjective(
-        task=task.name, name=_our_name(task.name), level=level, count=labels.vocab_size
+        task=task.name, name=_head_name(task.name), level=level, count=target_vocab.vocab_size
     )
 
 
 @contextmanager
-def _naming_failure(task: seqio.Task) -> Iterator[None]:
+def _as_user_error(task: seqio.Task) -> Iterator[None]:
     try:
         yield
     except (tf.errors.OpError, ValueError, TypeError) as error:
@@ -133,7 +133,7 @@ def _examples(task: seqio.Task, length: int, split: str, seed: int, epochs: int 
 
 
 class FeatureConverter(seqio.FeatureConverter):
-    """Lays an example out as ours are: within `[CLS]` and `[SEP]`, and no longer than a row."""
+    """Wraps an example in `[CLS]` and `[SEP]`, and truncates it to the length of a row."""
 
     TASK_FEATURES = dict.fromkeys(
         ("inputs", "targets"), seqio.FeatureConverter.FeatureSpec(tf.int32)
@@ -160,18 +160,18 @@ class FeatureConverter(seqio.FeatureConverter):
             if self._level != "sentence":
                 tf.debugging.assert_equal(tf.size(inputs), tf.size(targets), "a target a token")
                 if self._level == "vocabulary":
-                    # Without marks of its own, a task is scored where it changed the input.
+                    # If no target is UNSCORED, score the positions where input and target differ.
                     kept = (inputs == targets) & tf.reduce_all(targets != UNSCORED)
                     targets = tf.where(kept, UNSCORED, targets)
                 targets = tf.concat([[UNSCORED], targets[start:end], [UNSCORED]], 0)
-            sentence_ids = tf.minimum(parts, _MOST_SENTENCE_IDS - 1)
+            sentence_ids = tf.minimum(parts, _MAX_SENTENCE_IDS - 1)
             return {"inputs": tokens, "sentence_ids": sentence_ids, "targets": targets}
 
         return ds.map(convert)
 
 
 class PlainStream:
-    """seqio cannot seek, so a resumed run reads the task again up to where it was."""
+    """A plain seqio task's rows. seqio cannot seek, so a resumed run rereads up to its position."""
 
     rows_per_pass = 0
 
@@ -189,9 +189,9 @@ class PlainStream:
     def batch(self, first: int, size: int, rows: Indices) -> Rows:
         if first < self._next:
             self._packed, self._next = self._pack(key_of(self._seed) % 2**31, None), 0
-        whole = list(itertools.islice(self._packed, first - self._next, first - self._next + size))
+        packed = list(itertools.islice(self._packed, first - self._next, first - self._next + size))
         self._next = first + size
-        return self._rows([whole[row] for row in rows], len(rows))
+        return self._rows([packed[row] for row in rows], len(rows))
 
     def once(self, batch_size: int) -> Iterator[Rows]:
         packed = self._pack(0, 1) if self._split in self._task.splits else iter(())
@@ -200,16 +200,16 @@ class PlainStream:
 
     def _pack(self, seed: int, epochs: int | None) -> Iterator[list[Example]]:
         length, head = self._length, self._head
-        with _naming_failure(self._task):
+        with _as_user_error(self._task):
             dataset = _examples(self._task, length, self._split, seed, epochs)
             convert = FeatureConverter(self._vocabulary, cast(Level, head.level))
             examples = convert(dataset, {"inputs": length, "targets": length}).as_numpy_iterator()
-            while some := list(itertools.islice(examples, _EXAMPLES_TO_PACK)):
-                rows = packing.best_fit(list(map(self._size, some)), range(len(some)), length)
-                yield from ([some[number] for number in row] for row in rows)
+            while buffer := list(itertools.islice(examples, _PACKING_BUFFER)):
+                rows = packing.best_fit(list(map(self._size, buffer)), range(len(buffer)), length)
+                yield from ([buffer[number] for number in row] for row in rows)
 
     def _size(self, example: Example) -> int:
-        """Checks an example, and returns the room it takes: by its tokens, slot or labels."""
+        """Validates an example, and returns its size for packing: by tokens, slots or labels."""
         ids = example["inputs"]
         if ids.min() < 0 or ids.max() >= len(self._vocabulary.pieces):
             raise ValueError("its inputs have ids that the corpus's vocabulary lacks.")

@@ -1,4 +1,4 @@
-"""Our tasks as seqio tasks, and a schedule's stages as seqio mixtures."""
+"""Registering our tasks as seqio tasks, and a schedule's stages as seqio mixtures."""
 
 import itertools
 import secrets
@@ -20,7 +20,7 @@ from ernie_jax.data.schema import UNSCORED
 from ernie_jax.data.stream import Stream
 from ernie_jax.tasks import catalog
 
-_ROWS_A_BLOCK = 64
+_ROWS_PER_BLOCK = 64
 _DEFAULT_LENGTH = 512
 
 
@@ -32,37 +32,37 @@ def register(
 ) -> list[str]:
     """Adds tasks on `corpus` to `seqio.TaskRegistry` and returns their names.
 
-    By default, each of the seven objectives that the corpus can feed is a task. A task replaces
+    By default, each of the seven objectives that the corpus can train is a task. A task replaces
     an earlier one of the same name. `objectives` adds features, to mix with other tasks.
     """
     corpus = Corpus.of(corpus)
     if tasks is None:
         tasks = [cls.name for cls in catalog.SEVEN if not cls().missing(corpus.counts[TRAIN])]
-    found = [catalog.task_named(task) if isinstance(task, str) else task for task in tasks]
+    resolved = [catalog.task_named(task) if isinstance(task, str) else task for task in tasks]
     # Tasks in a mixture need the same features, so each has every objective's.
     names = sorted(
-        {objective.name for task in found for objective in task.objectives} | set(objectives)
+        {objective.name for task in resolved for objective in task.objectives} | set(objectives)
     )
-    pieces, numbers = _Pieces(corpus.vocabulary), seqio.PassThroughVocabulary(1 << 30)
+    tokens, labels = _Tokenizer(corpus.vocabulary), seqio.PassThroughVocabulary(1 << 30)
     features = {
-        name: seqio.Feature(pieces if name == "inputs" else numbers, add_eos=False)
+        name: seqio.Feature(tokens if name == "inputs" else labels, add_eos=False)
         for name in ("inputs", "sentence_ids", *names)
     }
-    for task in found:
+    for task in resolved:
         if not task.can_use(corpus):
             task.require(corpus)
         name = seqio_name(prefix, task.name)
         seqio.TaskRegistry.remove(name)
         seqio.TaskRegistry.add_provider(name, CorpusTask(name, task, corpus, features))
-    return [seqio_name(prefix, task.name) for task in found]
+    return [seqio_name(prefix, task.name) for task in resolved]
 
 
 def register_stages(
     stages: Sequence[Mapping[str, int]], members: Mapping[str, Mapping[str, float]]
 ) -> None:
-    """Adds a mixture for each stage. `members` weighs the registered tasks behind each of ours.
+    """Adds a mixture for each stage. `members` maps each task to its seqio tasks' weights.
 
-    A user's plain task has other features than ours, so no mixture can hold both.
+    A user's plain task has different features from ours, so no mixture can hold both.
     """
     for number, steps in enumerate(stages, 1):
         rates = [
@@ -76,8 +76,8 @@ def register_stages(
 
 
 def vocabulary(corpus: Corpus | str | Path) -> seqio.Vocabulary:
-    """A corpus's tokenizer, for the `inputs` of a task of your own."""
-    return _Pieces(Corpus.of(corpus).vocabulary)
+    """Returns a corpus's tokenizer as a seqio vocabulary, for the `inputs` of your own task."""
+    return _Tokenizer(Corpus.of(corpus).vocabulary)
 
 
 def seqio_name(prefix: str, task: str) -> str:
@@ -90,9 +90,9 @@ def stream_of(name: str, row_length: int, seed: int, split: str) -> Stream:
 
 
 class CorpusTask(seqio.Task):
-    """Serves examples one by one to seqio, and the same ones packed and by index to the trainer.
+    """A task that yields single examples to seqio, and the same ones packed to the trainer.
 
-    Each objective is a feature: a label a token, or one label in all; -1 where unscored.
+    Each objective is a feature with one label per token or per example; -1 means unscored.
     """
 
     def __init__(
@@ -126,7 +126,7 @@ class CorpusTask(seqio.Task):
         trim_output_features: bool = True,
         try_in_mem_cache: bool = True,
     ) -> tf.data.Dataset:
-        """Examples are made to fit `sequence_length["inputs"]`, so none is trimmed afterwards."""
+        """Examples are built to fit `sequence_length["inputs"]`, so seqio trims none."""
         if split not in self.splits:
             raise ValueError(f"{self.name} has the splits {list(self.splits)}, not {split!r}.")
         if seed is None:
@@ -137,7 +137,7 @@ class CorpusTask(seqio.Task):
         def blocks() -> Iterator[dict[str, Any]]:
             return self._blocks(self.stream(length, seed, str(split)), shard, num_epochs)
 
-        def split_up(block: dict[str, Any]) -> tf.data.Dataset:
+        def unbatch(block: dict[str, Any]) -> tf.data.Dataset:
             ragged = {name: tf.RaggedTensor.from_row_lengths(*pair) for name, pair in block.items()}
             return tf.data.Dataset.from_tensor_slices(ragged)
 
@@ -145,16 +145,16 @@ class CorpusTask(seqio.Task):
         signature = dict.fromkeys(self.output_features, pair)
         dataset = tf.data.Dataset.from_generator(blocks, output_signature=signature)
         # The identity turns each ragged slice's type into a plain tensor's.
-        return dataset.flat_map(split_up).map(lambda example: example)
+        return dataset.flat_map(unbatch).map(lambda example: example)
 
     def _blocks(
         self, stream: Stream, shard: seqio.ShardInfo, epochs: int | None
     ) -> Iterator[dict[str, Any]]:
-        """Each feature's values and lengths for many examples: a call for each would be slow."""
+        """Yields features as (values, lengths) for many examples; one by one would be slow."""
         indices: Iterator[int] = itertools.count(shard.index, shard.num_shards)
         if epochs is not None:
             indices = iter(range(shard.index, epochs * stream.rows_per_pass, shard.num_shards))
-        while rows := list(itertools.islice(indices, _ROWS_A_BLOCK)):
+        while rows := list(itertools.islice(indices, _ROWS_PER_BLOCK)):
             block, labels = stream.rows(np.array(rows))
             real, used = block.segments > 0, block.ends > block.starts
             lengths = (block.ends - block.starts)[used].astype(np.int64)
@@ -164,18 +164,18 @@ class CorpusTask(seqio.Task):
             )
             by_token = {"inputs": block.tokens, "sentence_ids": block.sentence_ids}
             for name, values in (by_token | labels).items():
-                is_wide = values.shape == real.shape
-                features[name] = (values[real], lengths) if is_wide else (values[used], ones)
+                per_token = values.shape == real.shape
+                features[name] = (values[real], lengths) if per_token else (values[used], ones)
             yield features
 
 
-class _Pieces(seqio.Vocabulary):
+class _Tokenizer(seqio.Vocabulary):
     def __init__(self, vocabulary: Vocabulary) -> None:
         super().__init__()
         self._vocabulary = vocabulary
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Pieces) and other._vocabulary.encodes_as(self._vocabulary)
+        return isinstance(other, _Tokenizer) and other._vocabulary.encodes_as(self._vocabulary)
 
     @property
     def pad_id(self) -> int:
@@ -187,7 +187,7 @@ class _Pieces(seqio.Vocabulary):
 
     @property
     def eos_id(self) -> None:
-        return None  # [SEP] also stands between parts, where decoding must not stop.
+        return None  # [SEP] also separates parts, where decoding must not stop.
 
     @property
     def bos_id(self) -> None:

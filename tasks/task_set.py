@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class TaskSet:
-    """It implements `train.curriculum.Tasks`."""
+    """A run's tasks and their data. It implements `train.curriculum.Tasks`."""
 
     def __init__(
         self,
@@ -35,7 +35,7 @@ class TaskSet:
         The `earlier` tasks, of a run that this one extends, come first.
         """
         self.blend, self.earlier, self._use_seqio = blend, earlier, use_seqio
-        self._corpus = next(iter(blend))  # All have one vocabulary, and the same classes.
+        self._corpus = next(iter(blend))  # All share one vocabulary and the same classes.
         self.left_out: dict[str, str] = {}
         self.arrival_share = ARRIVAL_SHARE if names is None else None
         if names is None:
@@ -48,12 +48,12 @@ class TaskSet:
         added = [self._add(name, objectives, seq_len) for name in [*earlier, *shares]]
         self.shares = dict(zip(added[len(earlier) :], shares.values(), strict=True))
         self.objectives = {o.name: o for task in self.tasks.values() for o in task.objectives}
-        own = {o.name for o in objectives} - {cls.name for cls in BUILT_IN}
-        for name in own - self.objectives.keys():
+        custom = {o.name for o in objectives} - {cls.name for cls in BUILT_IN}
+        for name in custom - self.objectives.keys():
             self.left_out.setdefault(name, "no task has it; name it in Schedule.tasks")
 
     def _add(self, name: str, objectives: Sequence[Objective], seq_len: int) -> str:
-        """Adds a task, or those of a seqio mixture. Returns the name that the schedule uses."""
+        """Adds a task, or a seqio mixture's tasks, and returns the name for the schedule."""
         rates, others = None, []
         # Only a user who has imported seqio can have registered anything with it.
         if "seqio" in sys.modules:
@@ -74,33 +74,33 @@ class TaskSet:
         return name
 
     def open(self, split: str, length: int, seed: int) -> dict[str, Mixture]:
-        """Each task's rows."""
+        """Returns each task's stream of rows, mixed over the corpora."""
         streams: dict[str, list[tuple[Batches, float]]] = {name: [] for name in self.tasks}
         for corpus, weight, prefix, tasks in self._sources():
             if self._use_seqio:
                 from ernie_jax.tasks import registry  # Imports TensorFlow.
 
                 names = registry.register(corpus, tasks, prefix, self.objectives)
-                found = [registry.stream_of(name, length, seed, split) for name in names]
+                opened = [registry.stream_of(name, length, seed, split) for name in names]
             else:
-                found = [Stream(task, corpus, length, seed, split) for task in tasks]
-            for task, stream in zip(tasks, found, strict=True):
+                opened = [Stream(task, corpus, length, seed, split) for task in tasks]
+            for task, stream in zip(tasks, opened, strict=True):
                 streams[task.name].append((stream, weight))
         for name, objective in self._plain.items():
             from ernie_jax.tasks.plain_seqio import PlainStream
 
             streams[name] = [(PlainStream(objective, self._corpus, length, seed, split), 1)]
-        return {name: Mixture(found) for name, found in streams.items()}
+        return {name: Mixture(opened) for name, opened in streams.items()}
 
     def _sources(self) -> list[tuple[Corpus, float, str, list[Task]]]:
-        """Each corpus with its weight, its prefix in seqio, and the tasks that it serves."""
-        ours = [task for name, task in self.tasks.items() if name not in self._plain]
+        """Returns each corpus with its weight, its seqio prefix, and the tasks that can use it."""
+        corpus_tasks = [task for name, task in self.tasks.items() if name not in self._plain]
         return [
             (
                 corpus,
                 weight,
                 f"ernie{number or ''}",
-                [task for task in ours if task.can_use(corpus)],
+                [task for task in corpus_tasks if task.can_use(corpus)],
             )
             for number, (corpus, weight) in enumerate(self.blend.items())
         ]

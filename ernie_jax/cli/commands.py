@@ -31,7 +31,7 @@ Init = Annotated[
 AddTasks = Annotated[
     list[str] | None, Option("--add-task", help="Extend the --init run with this task.")
 ]
-# Taken and ignored, so that scripts can pass the same flags to every command.
+# Accepted and ignored, so that scripts can pass the same flags to every command.
 UnusedGinFiles = Annotated[list[str] | None, Option("--gin_file", hidden=True)]
 UnusedBindings = Annotated[list[str] | None, Option("--gin", hidden=True)]
 
@@ -40,24 +40,24 @@ UnusedBindings = Annotated[list[str] | None, Option("--gin", hidden=True)]
 def prepare(
     inputs: Annotated[list[str], Argument(help="Files, folders, globs, gs:// paths or tfds:NAME.")],
     out: Annotated[str, Option(help="The corpus folder to make.")],
-    vocab_size: Annotated[int | None, Option(help="The most pieces in a new vocabulary.")] = None,
+    vocab_size: Annotated[int | None, Option(help="The size limit of a new vocabulary.")] = None,
     tokenizer: Annotated[
         str | None, Option(help="Use the tokenizer of this Hugging Face model or corpus.")
     ] = None,
     cased: Annotated[bool, Option("--cased", help="Keep capitals in a new vocabulary.")] = False,
     clicks: Annotated[str | None, Option(help="A log with query, title and clicked.")] = None,
-    entities: Annotated[str | None, Option(help="A list of names, one a line.")] = None,
+    entities: Annotated[str | None, Option(help="A list of names, one per line.")] = None,
     entity_field: Annotated[str | None, Option(help="The field that holds entity spans.")] = None,
     spacy: Annotated[str | None, Option(help="A spaCy pipeline that finds entities.")] = None,
     entity_rules: Annotated[
         bool, Option("--entity-rules", help="Use the built-in rules beside your entities.")
     ] = False,
-    validation: Annotated[str | None, Option(help="Hold out this text, not a share.")] = None,
+    validation: Annotated[str | None, Option(help="Hold out this text, not a sample.")] = None,
     limit: Annotated[int | None, Option(help="Read only this many documents.")] = None,
     keep_repeats: Annotated[
         bool, Option("--keep-repeats", help="Train on every copy of a repeated document.")
     ] = False,
-    workers: Annotated[int | None, Option(help="Processes; by default one a core.")] = None,
+    workers: Annotated[int | None, Option(help="Processes; by default one per core.")] = None,
     documents: Annotated[
         str | None,
         Option(
@@ -116,10 +116,10 @@ def pretrain(
         Option(metavar="HOST:PORT|auto", help="The first host.", envvar="ERNIE_JAX_COORDINATOR"),
     ] = None,
     processes: Annotated[
-        int | None, Option(help="How many hosts.", envvar="ERNIE_JAX_PROCESSES")
+        int | None, Option(help="The number of hosts.", envvar="ERNIE_JAX_PROCESSES")
     ] = None,
     process_id: Annotated[
-        int | None, Option(help="This host, from 0.", envvar="ERNIE_JAX_PROCESS_ID")
+        int | None, Option(help="This host's index, from 0.", envvar="ERNIE_JAX_PROCESS_ID")
     ] = None,
     host_timeout: Annotated[
         int, Option(help="Seconds until a silent host is lost.", envvar="ERNIE_JAX_HOST_TIMEOUT")
@@ -155,7 +155,7 @@ def plan(
     gin_file: GinFiles = None,
     gin: Bindings = None,
 ) -> None:
-    """Work out a run's memory, network and hours, with no accelerator.
+    """Estimate a run's memory, network traffic and hours, without an accelerator.
 
     Give it the gin flags that pretrain will get. It exits with 2 if the run would not fit.
     """
@@ -231,7 +231,7 @@ def show(
     corpus: CorpusFolder,
     task: Annotated[str, Option(help="An objective, or several joined by +.")],
     count: Annotated[int, Option(help="How many examples.")] = 3,
-    as_json: Annotated[bool, Option("--json", help="One JSON object a line.")] = False,
+    as_json: Annotated[bool, Option("--json", help="One JSON object per line.")] = False,
     gin_file: GinFiles = None,
     gin: Bindings = None,
 ) -> None:

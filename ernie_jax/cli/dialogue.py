@@ -18,7 +18,7 @@ Folder = Annotated[str, Argument(help="A folder made by dialogue train.")]
 _METHODS = "guided|retrieval|plain|words-first"
 
 
-def _listed(text: str) -> list[str]:
+def _split_commas(text: str) -> list[str]:
     return list(filter(None, map(str.strip, text.replace("，", ",").split(","))))
 
 
@@ -34,7 +34,7 @@ def train(
     gin_file: GinFiles = None,
     gin: Bindings = None,
 ) -> None:
-    """Fit both speakers, and index the pasts and futures."""
+    """Train both speakers, and index each turn's history and continuation for retrieval."""
     ernie_jax.train_dialogue(
         model,
         train,
@@ -68,9 +68,9 @@ def reply(
     require(not (history and turn), "Give --history or --turn, not both.")
     speaker = ernie_jax.Speaker(folder, gin_files=gin_file or (), gin_bindings=gin or ())
     turns: list[Any] = speaker.read_history(history, encoding) if history else list(turn or ())
-    wanted = _listed(words)
+    control_words = _split_commas(words)
     while True:
-        print(text := speaker.reply(turns, wanted, method), flush=True)
+        print(text := speaker.reply(turns, control_words, method), flush=True)
         if interactive and sys.stdin.isatty():
             print(f"{speaker.partner}> ", end="", file=sys.stderr, flush=True)
         if not (interactive and (line := next(filter(str.strip, sys.stdin), ""))):
@@ -88,14 +88,14 @@ def evaluate(
     ] = None,
     method: Annotated[list[str] | None, Option(metavar=_METHODS, help="By default all.")] = None,
     limit: Annotated[int | None, Option(help="The most dialogues to use.")] = None,
-    samples: Annotated[int, Option(help="Print the first so many conversations.")] = 0,
+    samples: Annotated[int, Option(help="Print this many sample conversations.")] = 0,
     as_json: Annotated[bool, Option("--json", help="Print the rows as JSON.")] = False,
     encoding: Encoding = "utf-8",
     gin_file: GinFiles = None,
     gin: Bindings = None,
 ) -> None:
     """Score each method: whether the words get said, and whether at the right moments."""
-    counts = _listed(",".join(words or ()))
+    counts = _split_commas(",".join(words or ()))
     require(all(map(str.isdecimal, counts)), f"--words takes counts, as in 1,3; got {counts}.")
     ernie_jax.evaluate_dialogue(
         folder,

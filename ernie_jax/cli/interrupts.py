@@ -13,27 +13,27 @@ from ernie_jax.errors import ONE_PRESS_SECONDS, Status
 
 @contextmanager
 def ending_at_the_second() -> Iterator[None]:
-    """Python's handlers wait for the main thread, so another thread counts the signals."""
+    """Exits at the second Ctrl-C. A thread counts them, as handlers wait for the main thread."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
     reader, writer = socket.socketpair()
     writer.setblocking(False)
-    before = signal.set_wakeup_fd(writer.fileno())
+    previous_fd = signal.set_wakeup_fd(writer.fileno())
     threading.Thread(target=_watch, args=(reader,), daemon=True).start()
     try:
         yield
     finally:
-        signal.set_wakeup_fd(before)
+        signal.set_wakeup_fd(previous_fd)
         writer.close()
 
 
 def _watch(reader: socket.socket) -> None:
-    first = None
+    first_time = None
     with reader:
         while number := reader.recv(1):
             if number[0] == signal.SIGINT:
-                first = first or time.monotonic()
-                if time.monotonic() - first > ONE_PRESS_SECONDS:
+                first_time = first_time or time.monotonic()
+                if time.monotonic() - first_time > ONE_PRESS_SECONDS:
                     os.write(2, b"\nStopped at once. What was saved before is whole.\n")
                     os._exit(Status.INTERRUPTED)

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from ernie_jax.launch.job import Job
 
 app = typer.Typer(
-    help="Start a pretrain command, and start it again after preemption.",
+    help="Start a pretrain command, and restart it after preemption.",
     no_args_is_help=True,
     rich_markup_mode=None,
 )
@@ -18,8 +18,8 @@ app = typer.Typer(
 NAME, MAX_RESTARTS, GRACE = "ernie-jax", 10, 120
 
 Command = Annotated[list[str] | None, Argument(metavar="-- pretrain ...", show_default=False)]
-Processes = Annotated[int | None, Option(help="How many processes in all.")]
-MaxRestarts = Annotated[int, Option(help="Start again at most this many times.")]
+Processes = Annotated[int | None, Option(help="The total number of processes.")]
+MaxRestarts = Annotated[int, Option(help="Restart at most this many times.")]
 Grace = Annotated[int, Option(help="Seconds in which to save after SIGTERM.")]
 Env = Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="A variable for pretrain.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Print what would be submitted, and stop.")]
@@ -42,7 +42,7 @@ def local(
     from ernie_jax.launch.local import describe, run
 
     job = _job(command, processes, max_restarts, grace, env)
-    _stop_if(dry_run, describe(job))
+    _print_if_dry_run(dry_run, describe(job))
     raise typer.Exit(int(run(job)))
 
 
@@ -66,7 +66,7 @@ def slurm(
 
     job = _job(command, processes, max_restarts, grace, env)
     text = script(job, name=name, nodes=nodes, options=sbatch or ())
-    _stop_if(dry_run, text)
+    _print_if_dry_run(dry_run, text)
     submit(["sbatch"], text)
 
 
@@ -108,9 +108,9 @@ def tpu_vm(
         pause=pause,
         options=create or (),
     )
-    _stop_if(dry_run, text)
+    _print_if_dry_run(dry_run, text)
     require_tool("gcloud")
-    # In place of this process, so that signals reach the script's traps.
+    # Replace this process, so that signals reach the script's traps.
     os.execvp("bash", ["bash", "-c", text])
 
 
@@ -152,7 +152,7 @@ def gke(
         node_selector=pairs("--node-selector", node_selector),
         volumes=pairs("--volume", volume),
     )
-    _stop_if(dry_run, text)
+    _print_if_dry_run(dry_run, text)
     # Unlike apply, create leaves alone a JobSet that has the same name.
     submit(
         ["kubectl", "create", "--filename=-", *([f"--context={context}"] if context else [])], text
@@ -165,7 +165,7 @@ def _job(command: Command, processes: Processes, max_restarts: int, grace: int, 
     return Job(command or (), processes, max_restarts, grace, pairs("--env", env))
 
 
-def _stop_if(dry_run: bool, text: str) -> None:
+def _print_if_dry_run(dry_run: bool, text: str) -> None:
     if dry_run:
         print(text, end="")
         raise typer.Exit

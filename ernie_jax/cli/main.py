@@ -14,20 +14,20 @@ from ernie_jax.errors import Status, explain
 def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    given = _expand_gin_flags(sys.argv[1:] if arguments is None else arguments)
+    argv = _expand_gin_flags(sys.argv[1:] if arguments is None else arguments)
     try:
-        # A launcher has its own jobs to end first.
-        with nullcontext() if given[:1] == ["launch"] else ending_at_the_second():
-            _run(given)
+        # A launcher handles Ctrl-C itself, since it must stop its jobs first.
+        with nullcontext() if argv[:1] == ["launch"] else ending_at_the_second():
+            _run(argv)
     except BrokenPipeError:
         # Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (Exception, KeyboardInterrupt) as error:
-        if not (known := explain(error)):
+        if not (explained := explain(error)):
             raise
-        status, message = known
-        was_asked = status in (Status.STOPPED, Status.INTERRUPTED)
-        print(message if was_asked else f"error: {message}", file=sys.stderr)
+        status, message = explained
+        was_requested = status in (Status.STOPPED, Status.INTERRUPTED)
+        print(message if was_requested else f"error: {message}", file=sys.stderr)
         sys.exit(status.value)
 
 

@@ -1,1 +1,1 @@
-"""Text to a tokenized, annotated, sharded corpus."""
+"""Turning text into a tokenized, annotated, sharded corpus."""

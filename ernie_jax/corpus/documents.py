@@ -1,4 +1,4 @@
-"""A document, and detecting its language."""
+"""The `Document` record, and language detection."""
 
 import re
 from typing import NamedTuple
@@ -12,10 +12,10 @@ _HAN = re.compile(f"[{HAN}]")
 _KANA = re.compile("[\u3040-\u30ff]")
 _LATIN_WORD = re.compile("[a-z\xdf-\u024f]+")
 _OTHER_WORD = re.compile(f"[^\\W\\d_a-z\xdf-\u024f{HAN}]+")
-_ONLY_ENGLISH = frozenset(
+_ENGLISH_STOP_WORDS = frozenset(
     "the of and to that with for it his her this which from were you are not have be is".split()
 )
-_WORDS_TO_TELL = 40
+_MIN_WORDS = 40
 
 
 class Document(NamedTuple):
@@ -24,12 +24,12 @@ class Document(NamedTuple):
     text: str
     title: str = ""
     clicked: bool = False
-    by_line: bool = False  # Whether its lines are its sentences.
-    entities: tuple[int, ...] = ()  # As `spans.parse` gives them.
+    by_line: bool = False  # Whether each line is one sentence.
+    entities: tuple[int, ...] = ()  # Entity spans, as `spans.parse` returns them.
 
 
 def language_of(text: str) -> int:
-    """An index into LANGUAGES, judged from the text's opening."""
+    """Returns the language as an index into `LANGUAGES`, judged from the start of the text."""
     opening = text[:500].lower()
     latin = _LATIN_WORD.findall(opening)
     if not opening.isascii():
@@ -38,5 +38,5 @@ def language_of(text: str) -> int:
             return OTHER if 5 * len(_KANA.findall(opening)) > han else CHINESE
         if other > len(latin):
             return OTHER
-    common = sum(map(_ONLY_ENGLISH.__contains__, latin))
-    return ENGLISH if len(latin) < _WORDS_TO_TELL or 25 * common >= len(latin) else OTHER_LATIN
+    common = sum(map(_ENGLISH_STOP_WORDS.__contains__, latin))
+    return ENGLISH if len(latin) < _MIN_WORDS or 25 * common >= len(latin) else OTHER_LATIN

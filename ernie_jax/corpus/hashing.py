@@ -1,4 +1,4 @@
-"""Hashes, and random numbers made from them.
+"""Hashing, and stateless random numbers derived from hashes.
 
 Nothing here keeps state, so a draw depends only on its key: not on the order of calls, the
 number of workers or the version of NumPy.
@@ -20,7 +20,7 @@ kernel = numba.njit(cache=True, nogil=True)
 
 
 def key_of(*parts: object) -> int:
-    """A 64-bit key named by strings and integers."""
+    """Returns a 64-bit key derived from strings and integers."""
     return xxhash.xxh3_64_intdigest("\0".join(map(str, parts)).encode())
 
 
@@ -35,7 +35,7 @@ def mix(key: Any, value: Any) -> Any:
 
 @register_jitable
 def fraction(key: Any) -> Any:
-    """A key as a number in [0, 1)."""
+    """Maps a key to a uniform number in [0, 1)."""
     return (key >> np.uint64(11)) * 2.0**-53
 
 
@@ -50,7 +50,7 @@ def uniform(key: int, count: int) -> NDArray[np.float64]:
 
 
 def below(key: int, limits: Indices) -> Indices:
-    """One integer in [0, limit) for each limit."""
+    """Returns one random integer in [0, limit) for each limit."""
     return (uniform(key, len(limits)) * limits).astype(np.int64)
 
 
@@ -61,13 +61,13 @@ def permutation(key: int, count: int) -> Indices:
 
 @kernel
 def factorize(keys: Keys) -> tuple[Indices, Indices]:
-    """Numbers well-mixed keys as they first appear: each key's number, each number's place."""
+    """Returns a dense id for each hash, in order of appearance, and each id's first index."""
     size = 1
     while size < 2 * len(keys):
         size *= 2
     table = np.full(size, -1, np.int32)
-    numbers = np.empty(len(keys), np.int64)
-    firsts = np.empty(len(keys), np.int64)
+    ids = np.empty(len(keys), np.int64)
+    first_indices = np.empty(len(keys), np.int64)
     distinct = np.empty(len(keys), np.uint64)
     count = 0
     for i in range(len(keys)):
@@ -75,7 +75,7 @@ def factorize(keys: Keys) -> tuple[Indices, Indices]:
         while table[slot] >= 0 and distinct[table[slot]] != keys[i]:
             slot = (slot + 1) & (size - 1)
         if table[slot] < 0:
-            table[slot], firsts[count], distinct[count] = count, i, keys[i]
+            table[slot], first_indices[count], distinct[count] = count, i, keys[i]
             count += 1
-        numbers[i] = table[slot]
-    return numbers, firsts[:count]
+        ids[i] = table[slot]
+    return ids, first_indices[:count]

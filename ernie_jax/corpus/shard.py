@@ -1,4 +1,4 @@
-"""The shard: what the corpus stores about its tokens, and its file."""
+"""A shard of a corpus: token ids with their annotations, and the file that stores them."""
 
 import json
 import mmap
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ernie_jax.errors import UserError
 from ernie_jax.io import files
 
-# The bits of `Shard.flags`. A unit is what knowledge masking hides whole.
+# The bits of `Shard.flags`. A unit is a word, phrase or entity that is masked as a whole.
 WORD_START = 1
 UNIT_START = 2
 LEXICAL = 4  # A word or number, not punctuation.
@@ -28,23 +28,23 @@ _DTYPES = {"U8": "u1", "U16": "<u2", "U32": "<u4", "I32": "<i4", "I64": "<i8"}
 
 @dataclass(frozen=True)
 class Shard:
-    """The documents' tokens come first; titles and rewritten sentences follow them."""
+    """Token arrays hold the documents first, followed by titles and rewritten sentences."""
 
     tokens: NDArray[np.uint16 | np.uint32]
     flags: NDArray[np.uint8]
-    # At a word's first token, the distance to its next use in the document. The last use points
-    # back to the first, so the uses form a ring and a word used once holds 0.
+    # At a word's first token, the offset to its next occurrence in the document. The last one
+    # points back to the first, so they form a cycle, and a word that occurs once holds 0.
     next_use: NDArray[np.int32]
     sentences: NDArray[np.int64]  # Each sentence's first token, then the end of the last.
-    paragraphs: NDArray[np.int64]  # Each paragraph's first sentence, then their number.
-    documents: NDArray[np.int64]  # Likewise for documents.
-    groups: NDArray[np.int64]  # Documents of one language and source share a number.
-    # Mined pairs, a row each: the first part's start and end, the second's, and the class.
+    paragraphs: NDArray[np.int64]  # Each paragraph's first sentence, then the sentence count.
+    documents: NDArray[np.int64]  # Each document's first sentence, then the sentence count.
+    groups: NDArray[np.int64]  # Documents of the same language and source share a group id.
+    # One row for each mined pair: the first part's start and end, the second's, and the class.
     discourse: NDArray[np.int64]
     relevance: NDArray[np.int64]
 
     def write(self, path: Path) -> str:
-        """Returns the file's checksum."""
+        """Writes the shard, and returns the file's checksum."""
         arrays = {f.name: np.ascontiguousarray(getattr(self, f.name)) for f in fields(self)}
         content = safetensors.numpy.save(arrays)
         files.write_bytes(path, content)
@@ -52,7 +52,7 @@ class Shard:
 
     @classmethod
     def open(cls, path: Path, checksum: str) -> "Shard":
-        """Maps the file into memory; the safetensors library would copy it."""
+        """Memory-maps the file, which the safetensors library would copy instead."""
         try:
             with path.open("rb") as file:
                 content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
@@ -68,11 +68,11 @@ class Shard:
             raise unusable(path, "damaged")
         body = 8 + int.from_bytes(content[:8], "little")
         arrays: dict[str, Any] = {}
-        for name, about in json.loads(content[8:body]).items():
-            start, end = about["data_offsets"]
+        for name, info in json.loads(content[8:body]).items():
+            start, end = info["data_offsets"]
             data = memoryview(content)[body + start : body + end]
-            arrays[name] = np.frombuffer(data, _DTYPES[about["dtype"]]).reshape(about["shape"])
-        arrays.setdefault("paragraphs", arrays["documents"])  # Version 1 marks none.
+            arrays[name] = np.frombuffer(data, _DTYPES[info["dtype"]]).reshape(info["shape"])
+        arrays.setdefault("paragraphs", arrays["documents"])  # Version 1 has no paragraphs.
         return cls(**arrays)
 
 

@@ -1,1 +1,1 @@
-"""The batch, the protocols of objectives and their sources, and packing."""
+"""The batch schema, the interfaces of objectives and example sources, and packing."""

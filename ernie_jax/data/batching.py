@@ -1,4 +1,4 @@
-"""From labelled rows to the one batch layout that every task shares."""
+"""Converting labelled rows to the one batch layout that every task shares."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,8 +12,8 @@ from ernie_jax.data.stream import Rows
 from ernie_jax.errors import UserError
 
 
-def to_batch(rows: Rows, heads: Sequence[Head], task_id: int, places: Indices) -> Batch:
-    """`places` are the rows' indices in the global batch."""
+def to_batch(rows: Rows, heads: Sequence[Head], task_id: int, row_ids: Indices) -> Batch:
+    """Builds a batch. `row_ids` are the rows' indices in the global batch."""
     block = rows.block
     count, length = block.tokens.shape
     targets = {}
@@ -27,8 +27,8 @@ def to_batch(rows: Rows, heads: Sequence[Head], task_id: int, places: Indices) -
                 f"0 to {head.classes - 1}, and {UNSCORED} is unscored."
             )
         if head.predicts_tokens:
-            at, labels = _scored_only(labels, head.slots(length))
-            draws = _draws(block, at) if head.has_generator else None
+            at, labels = _gather_labels(labels, head.slots(length))
+            draws = _uniform_draws(block, at) if head.has_generator else None
             targets[head.name] = Targets(at, labels, draws)
         else:
             targets[head.name] = Targets(block.starts if head.level == "sentence" else None, labels)
@@ -38,13 +38,13 @@ def to_batch(rows: Rows, heads: Sequence[Head], task_id: int, places: Indices) -
         block.sentence_ids,
         block.segments,
         task=np.full(count, task_id, np.int32),
-        row=places.astype(np.int32),
+        row=row_ids.astype(np.int32),
         targets=targets,
     )
 
 
 def join(batches: Sequence[Batch]) -> Batch:
-    """Their rows, one after another."""
+    """Concatenates batches along their rows."""
 
     def joined(*parts: Any) -> Any:
         return None if parts[0] is None else np.concatenate(parts)
@@ -58,16 +58,16 @@ def join(batches: Sequence[Batch]) -> Batch:
     return Batch._make([*map(joined, *(batch[:-1] for batch in batches)), targets])
 
 
-def _draws(block: Block, at: Ints) -> np.ndarray:
-    """Keyed by the example and the place in it, so that packing does not change them."""
-    slots, places = (np.take_along_axis(x, at, 1) for x in (block.segments - 1, block.positions))
+def _uniform_draws(block: Block, at: Ints) -> np.ndarray:
+    """Returns random numbers keyed by example and position, so packing does not change them."""
+    slots, positions = (np.take_along_axis(x, at, 1) for x in (block.segments - 1, block.positions))
     keys = mix(np.take_along_axis(block.keys, slots, 1), np.array([key_of("draws")], np.uint64))
-    return np.asarray(fraction(mix(keys, places.astype(np.uint64))), np.float32)
+    return np.asarray(fraction(mix(keys, positions.astype(np.uint64))), np.float32)
 
 
 @kernel
-def _scored_only(labels: Ints, slots: int) -> tuple[Ints, Ints]:
-    """The positions that have a label, and those labels."""
+def _gather_labels(labels: Ints, slots: int) -> tuple[Ints, Ints]:
+    """Returns the positions that have a label, and those labels, padded to `slots`."""
     positions = np.zeros((len(labels), slots), np.int32)
     kept = np.full_like(positions, UNSCORED)
     scored = np.empty(labels.shape[1], np.int32)

@@ -1,4 +1,4 @@
-"""Rows of examples with all that the corpus knows of their tokens, for objectives to label."""
+"""Packed rows of examples with their tokens' annotations, which objectives turn into labels."""
 
 from dataclasses import dataclass, field
 
@@ -23,7 +23,7 @@ class Block:
     # [row, position]
     tokens: Ints  # What the model will see. An objective may change it.
     flags: NDArray[np.uint8]  # The bits of `corpus.shard`, or SPECIAL.
-    next_use: Ints  # Where in the row the ring of a word's uses goes on, or OUTSIDE its example.
+    next_use: Ints  # The row position of the word's next occurrence, or OUTSIDE its example.
     positions: Ints
     sentence_ids: Ints
     segments: Ints
@@ -33,31 +33,31 @@ class Block:
     classes: Ints  # The source's class, or UNSCORED in an unused slot.
     keys: Keys
     original: Ints = field(init=False, repr=False)  # `tokens` before any objective changed them.
-    # Whether an objective has hidden tokens.
+    # Whether an objective has already masked tokens.
     masked: bool = False
 
     @classmethod
     def empty(cls, vocabulary: Vocabulary, rows: int, length: int) -> "Block":
-        wide, narrow = (rows, length), (rows, example_slots(length))
+        token_shape, example_shape = (rows, length), (rows, example_slots(length))
         return cls(
             vocabulary,
-            tokens=np.full(wide, vocabulary.special["pad"], np.int32),
-            flags=np.full(wide, SPECIAL, np.uint8),
-            next_use=np.zeros(wide, np.int32),
-            positions=np.zeros(wide, np.int32),
-            sentence_ids=np.zeros(wide, np.int32),
-            segments=np.zeros(wide, np.int32),
-            starts=np.zeros(narrow, np.int32),
-            ends=np.zeros(narrow, np.int32),
-            classes=np.full(narrow, UNSCORED, np.int32),
-            keys=np.zeros(narrow, np.uint64),
+            tokens=np.full(token_shape, vocabulary.special["pad"], np.int32),
+            flags=np.full(token_shape, SPECIAL, np.uint8),
+            next_use=np.zeros(token_shape, np.int32),
+            positions=np.zeros(token_shape, np.int32),
+            sentence_ids=np.zeros(token_shape, np.int32),
+            segments=np.zeros(token_shape, np.int32),
+            starts=np.zeros(example_shape, np.int32),
+            ends=np.zeros(example_shape, np.int32),
+            classes=np.full(example_shape, UNSCORED, np.int32),
+            keys=np.zeros(example_shape, np.uint64),
         )
 
     def fill(self, rows: Indices, shard: Shard, plan: Plan, planned: Indices) -> None:
-        """Writes the plan's rows `planned` into this block's `rows`."""
+        """Writes the plan's rows numbered `planned` into this block's `rows`."""
         special = self.vocabulary.special
         arrays = shard.tokens, shard.flags, shard.next_use
-        _touch(arrays, plan.examples.spans, plan.rows, planned)
+        _warm_cache(arrays, plan.examples.spans, plan.rows, planned)
         _fill(
             (self.tokens, self.flags, self.next_use, self.positions, self.sentence_ids),
             (self.segments, self.starts, self.ends, self.classes, self.keys),
@@ -68,8 +68,8 @@ class Block:
 
 
 @kernel
-def _touch(arrays: tuple, spans: Indices, plan_rows: Indices, planned: Indices) -> int:
-    """Reads a little of every part, so that their cache misses overlap instead of queueing."""
+def _warm_cache(arrays: tuple, spans: Indices, plan_rows: Indices, planned: Indices) -> int:
+    """Reads a few tokens of every part, so that CPU cache misses overlap instead of queueing."""
     tokens, flags, next_use = arrays
     total = 0
     for row in planned:
@@ -82,12 +82,12 @@ def _touch(arrays: tuple, spans: Indices, plan_rows: Indices, planned: Indices) 
 
 
 @kernel
-def _fill(by_token: tuple, by_example: tuple, shard: tuple, plan: tuple, what: tuple) -> None:
+def _fill(by_token: tuple, by_example: tuple, shard: tuple, plan: tuple, request: tuple) -> None:
     tokens, flags, next_use, positions, sentence_ids = by_token
     segments, starts, ends, classes, keys = by_example
     shard_tokens, shard_flags, shard_next_use = shard
     spans, plan_classes, plan_keys, plan_rows = plan
-    rows, planned, cls, sep = what
+    rows, planned, cls, sep = request
     for n, row in enumerate(rows):
         at = 0
         for slot, example in enumerate(range(plan_rows[planned[n]], plan_rows[planned[n] + 1])):
@@ -100,29 +100,29 @@ def _fill(by_token: tuple, by_example: tuple, shard: tuple, plan: tuple, what: t
                 if size == 0:
                     break
                 gap, skipped = spans[example, part, 2], spans[example, part, 3]
-                # Unsigned indices need no check for wrapping round, so these loops vectorize.
+                # Unsigned indices need no wraparound check, so these loops vectorize.
                 for i in range(size):
-                    here = np.uint64(at + i)
-                    there = np.uint64(start + i + skipped * (start + i >= gap))
-                    tokens[row, here], flags[row, here] = shard_tokens[there], shard_flags[there]
-                    sentence_ids[row, here], next_use[row, here] = part, OUTSIDE
-                opening = first + 1
+                    dst = np.uint64(at + i)
+                    src = np.uint64(start + i + skipped * (start + i >= gap))
+                    tokens[row, dst], flags[row, dst] = shard_tokens[src], shard_flags[src]
+                    sentence_ids[row, dst], next_use[row, dst] = part, OUTSIDE
+                offset = first + 1
                 for other in range(spans.shape[1]):
                     low, high = spans[example, other, 0], spans[example, other, 1]
-                    its_gap, its_skipped = spans[example, other, 2], spans[example, other, 3]
+                    other_gap, other_skipped = spans[example, other, 2], spans[example, other, 3]
                     for i in range(size):
-                        here, place = np.uint64(at + i), start + i + skipped * (start + i >= gap)
-                        use = place + shard_next_use[np.uint64(place)]
-                        is_kept = (use < its_gap) | (use >= its_gap + its_skipped)
-                        use -= its_skipped * (use >= its_gap)
+                        dst, index = np.uint64(at + i), start + i + skipped * (start + i >= gap)
+                        use = index + shard_next_use[np.uint64(index)]
+                        is_kept = (use < other_gap) | (use >= other_gap + other_skipped)
+                        use -= other_skipped * (use >= other_gap)
                         inside = is_kept & (low <= use) & (use < high)
-                        next_use[row, here] = opening + use - low if inside else next_use[row, here]
-                    opening += high - low + 1
+                        next_use[row, dst] = offset + use - low if inside else next_use[row, dst]
+                    offset += high - low + 1
                 flags[row, at] |= WORD_START | UNIT_START
                 at += size + 1
                 tokens[row, at - 1], sentence_ids[row, at - 1] = sep, part
             for i in range(at - first):
-                here = np.uint64(first + i)
-                positions[row, here], segments[row, here] = i, slot + 1
+                dst = np.uint64(first + i)
+                positions[row, dst], segments[row, dst] = i, slot + 1
             starts[row, slot], ends[row, slot] = first, at
             classes[row, slot], keys[row, slot] = plan_classes[example], plan_keys[example]

@@ -12,10 +12,10 @@ from ernie_jax.corpus.shard import Shard
 
 
 class Examples(NamedTuple):
-    """Each is `[CLS]`, then each of its parts followed by `[SEP]`."""
+    """A set of examples. Each is `[CLS]`, then each of its parts followed by `[SEP]`."""
 
     spans: Indices  # [example, part, (start, end)]; unused parts come last and are empty.
-    classes: Indices  # What the source knows of each, for a sentence-level objective.
+    classes: Indices  # Each example's class, for a sentence-level objective.
 
     @property
     def lengths(self) -> Indices:
@@ -33,27 +33,27 @@ class Examples(NamedTuple):
 
 @dataclass(frozen=True)
 class Source:
-    """Where a task's examples come from."""
+    """Draws a task's examples from a shard."""
 
     # Whether the packer may cut an example in two. Only for examples of one part.
     divisible: ClassVar[bool] = False
     # Whether the examples are ordinary text, which can carry token-level objectives.
     ordinary: ClassVar[bool] = True
-    # Whether a part that is too long loses its middle, and so keeps what joins it to the others.
-    # Else it loses its end.
+    # Whether an overlong part is truncated in the middle, which keeps the text next to the other
+    # parts. Otherwise it is truncated at the end.
     keep_junctions: bool = field(default=False, kw_only=True)
 
     @property
     def parts(self) -> int:
-        """The most parts in an example."""
+        """The maximum number of parts in an example."""
         return 1
 
     def tokens(self, counts: Counter[str]) -> int:
-        """About how many tokens `draw` gives for a shard; 0 if it would give no example."""
+        """Estimates how many tokens `draw` returns for a shard; 0 means no examples."""
         raise NotImplementedError
 
     def draw(self, shard: Shard, row_length: int, key: int) -> Examples:
-        """One pass over the shard. The packer shuffles the examples and trims long ones."""
+        """Returns one pass of examples. The packer shuffles them and truncates long ones."""
         raise NotImplementedError
 
 
@@ -62,7 +62,7 @@ class Passages(Source):
     """Running text from one document, cut wherever a row ends."""
 
     divisible = True
-    # Cut each document at a random sentence, so that even a short one has an elsewhere.
+    # Split each document at a random sentence, so even a short one has text outside an example.
     halve: bool = False
 
     def tokens(self, counts: Counter[str]) -> int:

@@ -1,4 +1,4 @@
-"""Taking turns in proportion."""
+"""Deterministic weighted round-robin."""
 
 from collections.abc import Mapping
 from typing import TypeVar
@@ -7,9 +7,9 @@ Key = TypeVar("Key")
 
 
 def interleave(shares: Mapping[Key, int], taken: int) -> dict[Key, int]:
-    """How many of the first `taken` turns each has, with everyone's turns spread evenly.
+    """Returns how many of the first `taken` turns go to each key, with turns spread evenly.
 
-    The first takes its turns as a line is drawn on pixels; the rest share what is left.
+    The first key's turns follow Bresenham's line algorithm; the other keys share what is left.
     """
     turns, total = {}, sum(shares.values())
     for key, share in shares.items():

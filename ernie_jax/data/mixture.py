@@ -1,4 +1,4 @@
-"""One task's batches from several streams, by weight."""
+"""Mixing several streams of one task by weight."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ _PRECISION = 1_000_000
 
 
 class Batches(Protocol):
-    """What `Stream` offers a run."""
+    """The interface that a run needs from a stream of rows, such as `Stream`."""
 
     rows_per_pass: int  # 0 if it is not known.
 
@@ -22,7 +22,7 @@ class Batches(Protocol):
 
 
 class Mixture:
-    """Every batch has its share of rows from each stream, so any batch is found at once."""
+    """Every batch takes its share of rows from each stream, so seeking takes constant time."""
 
     def __init__(self, streams: Sequence[tuple[Batches, float]]) -> None:
         total = sum(weight for _, weight in streams)
@@ -30,16 +30,16 @@ class Mixture:
         self.rows_per_pass = sum(stream.rows_per_pass for stream in self._shares)
 
     def batch(self, number: int, size: int, rows: Indices) -> Iterator[tuple[Rows, Indices]]:
-        """The ascending `rows` of a batch, in parts, each with the rows that it is."""
+        """Yields each stream's part of a batch's sorted `rows`, with the indices of that part."""
         before, after = (interleave(self._shares, n * size) for n in (number, number + 1))
         start = 0
         for stream, first in before.items():
             end = start + after[stream] - first
-            if len(mine := rows[(start <= rows) & (rows < end)]):
-                yield stream.batch(first, end - start, mine - start), mine
+            if len(selected := rows[(start <= rows) & (rows < end)]):
+                yield stream.batch(first, end - start, selected - start), selected
             start = end
 
     def once(self, size: int, batches: int, parts: int) -> Iterator[Rows]:
-        """The first few batches of one pass, some from every stream, each in `parts` of `size`."""
+        """Yields a pass's first `batches`, from all streams, each as `parts` blocks of `size`."""
         for stream, count in interleave(self._shares, batches).items():
             yield from itertools.islice(stream.once(size), parts * max(count, min(1, batches)))

@@ -1,4 +1,4 @@
-"""What an objective is, and the task that puts objectives on a source of examples."""
+"""The `Objective` base class, and `Task`, which applies objectives to a source of examples."""
 
 import json
 from collections import Counter
@@ -22,23 +22,23 @@ class Objective:
     weight: float = 1.0
 
     def classes(self, corpus: Corpus) -> Sequence[str]:
-        """The name of each class."""
+        """Returns the name of each class."""
         return ()
 
     def label(self, block: Block) -> Ints:
-        """A class for each position, or at sentence level for each example; else UNSCORED."""
+        """Returns a class for each position (each example, at sentence level), or UNSCORED."""
         return block.classes
 
     def source(self) -> Source | None:
-        """The examples that this objective needs. None takes any ordinary text."""
+        """Returns the source of examples that it needs, or None if any running text will do."""
         return None
 
     def missing(self, counts: Counter[str]) -> str | None:
-        """Why a corpus with these counts cannot feed this objective, if it cannot."""
+        """Returns why a corpus with these counts cannot train this objective, or None."""
         return None
 
     def missing_from(self, corpora: Sequence[Corpus]) -> str | None:
-        """Why none of them can feed it, if none can."""
+        """Returns why none of the corpora can train this objective, or None if one can."""
         reasons = [self.missing(corpus.counts[TRAIN]) for corpus in corpora]
         return reasons[0] if all(reasons) else None
 
@@ -49,7 +49,7 @@ class Objective:
         return Head(self.name, self.level, len(classes), self.weight)
 
     def flaw(self) -> str | None:
-        """What is wrong with how a user's objective is written, if anything."""
+        """Returns a requirement that a user-defined objective fails to meet, or None."""
         if not self.name.isidentifier() or self.level not in get_args(Level):
             return (
                 f"a name of letters, digits and _, and a level among {', '.join(get_args(Level))}"
@@ -73,8 +73,8 @@ class Task:
 
     def __post_init__(self) -> None:
         for objective in self.objectives:
-            if needed := objective.flaw():
-                raise UserError(f"{type(objective).__name__} needs {needed}.")
+            if requirement := objective.flaw():
+                raise UserError(f"{type(objective).__name__} needs {requirement}.")
         levels = [objective.level for objective in self.objectives]
         if len({objective.name for objective in self.objectives}) < len(levels):
             raise UserError(f"The task {self.name} names an objective twice.")
@@ -90,8 +90,8 @@ class Task:
 
     @property
     def source(self) -> Source:
-        by_need = sorted(self.objectives, key=lambda objective: objective.level != "sentence")
-        return next(filter(None, (objective.source() for objective in by_need)), Passages())
+        by_priority = sorted(self.objectives, key=lambda objective: objective.level != "sentence")
+        return next(filter(None, (objective.source() for objective in by_priority)), Passages())
 
     def require(self, *corpora: Corpus) -> None:
         folders = " and ".join(str(corpus.folder) for corpus in corpora)
@@ -102,7 +102,7 @@ class Task:
             raise UserError(f"{folders} cannot feed {self.name}: it would have no examples.")
 
     def can_use(self, corpus: Corpus) -> bool:
-        """Among several corpora, one may serve a task without feeding all that the task carries."""
+        """Returns whether the corpus can train the main objective; the others may lack data."""
         counts = corpus.counts[TRAIN]
         leading = [o for o in self.objectives if o.level == "sentence"] or self.objectives
         has_examples = any(self.source.tokens(shard.counts) for shard in corpus.shards[TRAIN])
@@ -112,17 +112,17 @@ class Task:
         block.original = block.tokens.copy()
         unused = {"sentence": block.ends == block.starts, "token": block.segments == 0}
         labels = {}
-        # Masking goes first, since other objectives may depend on what it hid.
+        # Masking goes first, since other objectives may depend on which tokens it masked.
         for objective in sorted(
             self.objectives, key=lambda objective: objective.level != "vocabulary"
         ):
-            given = np.asarray(objective.label(block))
+            values = np.asarray(objective.label(block))
             empty = unused.get(objective.level, unused["token"])
-            if given.shape != empty.shape or given.dtype.kind not in "biu":
+            if values.shape != empty.shape or values.dtype.kind not in "biu":
                 raise UserError(
                     f"{objective.name} must give integers of the shape {empty.shape}; "
-                    f"it gave {given.dtype} of the shape {given.shape}."
+                    f"it gave {values.dtype} of the shape {values.shape}."
                 )
-            labels[objective.name] = given.astype(np.int32)
+            labels[objective.name] = values.astype(np.int32)
             labels[objective.name][empty] = UNSCORED
         return {objective.name: labels[objective.name] for objective in self.objectives}

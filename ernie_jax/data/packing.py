@@ -1,7 +1,7 @@
 """The packer: it assigns examples to rows from their lengths alone, and lays the rows out.
 
 `cut_to_fill` is for running text, which may be cut between any two words. `exact_fit` is for a
-whole shard's examples, in any order. `best_fit` keeps the order in which examples come.
+whole shard's examples, in any order. `best_fit` places examples in the order given.
 """
 
 import bisect
@@ -18,22 +18,22 @@ from ernie_jax.corpus.hashing import Indices, kernel
 from ernie_jax.corpus.shard import UNIT_START, WORD_START
 
 # A gap too small for this many tokens stays padding.
-_SHORTEST_CUT = 4
+_MIN_CHUNK_TOKENS = 4
 
-Packed = Sequence[Sequence[int]]  # The numbers of the examples in each row.
+Packed = Sequence[Sequence[int]]  # The indices of the examples in each row.
 
 
 class Shape(NamedTuple):
     rows: int
     length: int
-    slots: int  # The most examples in a row.
+    slots: int  # The maximum number of examples in a row.
 
 
 class RowLayout:
-    """Where packed examples lie in a batch. The rows that the shape has beyond them are empty."""
+    """The positions of packed examples in a batch. Any remaining rows of the shape are empty."""
 
     def __init__(self, lengths: Sequence[Sequence[int]], shape: Shape) -> None:
-        """`lengths` has those of each row's examples."""
+        """`lengths` holds, for each row, the lengths of its examples."""
         counts = np.array(list(map(len, lengths)), np.int64)
         self.shape, self.lengths = shape, np.fromiter(itertools.chain(*lengths), np.int64)
         row, self._slot = ragged.owners_of(counts), ragged.ranges(0 * counts, counts)
@@ -89,7 +89,7 @@ def best_fit(lengths: Sequence[int], order: Iterable[int], length: int) -> list[
 
 @register_jitable
 def word_boundary(flags: NDArray[np.uint8], start: int, limit: int) -> int:
-    """A place to end a span at or just before `limit`: between units if one is near."""
+    """Returns where to end a span, at or before `limit`, preferring a nearby unit boundary."""
     for boundary, reach in ((UNIT_START, 4), (WORD_START, 32)):
         for end in range(limit, max(start, limit - reach), -1):
             if flags[end] & boundary:
@@ -101,8 +101,8 @@ def word_boundary(flags: NDArray[np.uint8], start: int, limit: int) -> int:
 def cut_to_fill(
     spans: Indices, flags: NDArray[np.uint8], row_length: int, slots: int
 ) -> tuple[Indices, Indices, Indices]:
-    """Lays examples end to end; one that overruns a row goes on in the next."""
-    pieces = [(0, 0, 0)][:0]
+    """Lays examples end to end; one that overflows a row continues in the next."""
+    chunks = [(0, 0, 0)][:0]
     rows, room = [0], row_length
     for example in range(len(spans)):
         start, end = spans[example, 0, 0], spans[example, 0, 1]
@@ -111,48 +111,48 @@ def cut_to_fill(
             if end - start + 2 > room:
                 stop = (
                     word_boundary(flags, start, start + room - 2)
-                    if room - 2 >= _SHORTEST_CUT
+                    if room - 2 >= _MIN_CHUNK_TOKENS
                     else start
                 )
                 if stop > start and not flags[stop] & WORD_START and room < row_length:
                     stop = start  # Only a word longer than a whole row is split.
             if stop > start:
-                pieces.append((start, stop, example))
+                chunks.append((start, stop, example))
                 room -= stop - start + 2
-            if stop < end or len(pieces) - rows[-1] == slots:
-                rows.append(len(pieces))
+            if stop < end or len(chunks) - rows[-1] == slots:
+                rows.append(len(chunks))
                 room = row_length
             start = stop
-    if rows[-1] < len(pieces):
-        rows.append(len(pieces))
-    cut, origins = np.empty((len(pieces), 1, 2), np.int64), np.empty(len(pieces), np.int64)
-    for i, (start, stop, example) in enumerate(pieces):
+    if rows[-1] < len(chunks):
+        rows.append(len(chunks))
+    cut, origins = np.empty((len(chunks), 1, 2), np.int64), np.empty(len(chunks), np.int64)
+    for i, (start, stop, example) in enumerate(chunks):
         cut[i, 0, 0], cut[i, 0, 1], origins[i] = start, stop, example
     return cut, origins, np.array(rows)
 
 
 @kernel
-def exact_fit(by_length: Indices, stock: Indices, slots: int) -> tuple[Indices, Indices]:
-    """Longest first, except that a row's last two examples are chosen to close it exactly."""
-    row_length = longest = len(stock) - 1
-    shelf_ends = np.cumsum(stock)
+def exact_fit(by_length: Indices, histogram: Indices, slots: int) -> tuple[Indices, Indices]:
+    """Packs longest first, but chooses a row's last two examples to fill it exactly."""
+    row_length = longest = len(histogram) - 1
+    bucket_ends = np.cumsum(histogram)
     order = np.empty_like(by_length)
     rows, room, done = [0], row_length, 0
     while done < len(order):
-        while stock[longest] == 0:
+        while histogram[longest] == 0:
             longest -= 1
         best = 0
         for length in range(min(room, longest), 0, -1):
-            if stock[length]:
+            if histogram[length]:
                 gap = room - length
-                closes = gap == 0 or gap > longest or stock[gap] > (gap == length)
+                closes = gap == 0 or gap > longest or histogram[gap] > (gap == length)
                 if closes or best == 0:
                     best = length
                 if closes or room == row_length:
                     break
         if best:
-            order[done] = by_length[shelf_ends[best] - stock[best]]
-            stock[best] -= 1
+            order[done] = by_length[bucket_ends[best] - histogram[best]]
+            histogram[best] -= 1
             room -= best
             done += 1
         if best == 0 or done == len(order) or done - rows[-1] == slots:

@@ -1,4 +1,4 @@
-"""What a batch holds. The model and the trainer know objectives only through this."""
+"""The schema of a batch, which is all that the model and the trainer know about objectives."""
 
 import math
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class Head:
 
     A `vocabulary` head predicts the token at a few positions, a `token` head a class at every
     position, and a `sentence` head one class for each example. A `DETECTOR` has a generator
-    predict tokens as a vocabulary head does, then judges every position of the filled-in text.
+    predict tokens as a vocabulary head does, then classifies each token as original or replaced.
     """
 
     name: str
@@ -41,44 +41,44 @@ class Head:
 
     @property
     def output_bias(self) -> str:
-        """The name of its bias over the vocabulary, if it predicts tokens."""
+        """The parameter name of the head's bias over the vocabulary, if it predicts tokens."""
         return f"heads.{self.name}{'.generator.pieces' * self.has_generator}.bias"
 
     def slots(self, row_length: int) -> int:
-        """The labels that a row has room for."""
+        """Returns the maximum number of labels in a row."""
         if self.level == "sentence":
             return example_slots(row_length)
         return min(row_length, 4 * math.ceil(self.share * row_length / 4))
 
 
 def example_slots(row_length: int) -> int:
-    """The most examples in one row."""
+    """Returns the maximum number of examples in a row."""
     return 4 * max(1, row_length // 32)
 
 
 class Targets(NamedTuple):
     positions: Int[Any, "rows slots"] | None  # None when every position has a slot.
     labels: Int[Any, "rows slots"]
-    draws: Float[Any, "rows slots"] | None = None  # From 0 to 1, for a head that samples.
+    draws: Float[Any, "rows slots"] | None = None  # Uniform in [0, 1), for a head that samples.
 
 
 class Batch(NamedTuple):
-    """Packed rows. Every task's batch has every head's targets, so one step serves all."""
+    """Packed rows. Each batch has targets for every head, so all tasks share one compiled step."""
 
     tokens: Int[Any, "rows length"]
     positions: Int[Any, "rows length"]  # Within the example.
     sentence_ids: Int[Any, "rows length"]
     segments: Int[Any, "rows length"]  # 1, 2, ... for the row's examples, then 0 for padding.
     task: Int[Any, " rows"]
-    row: Int[Any, " rows"]  # The row's place in the global batch, which keys its dropout.
+    row: Int[Any, " rows"]  # The row's index in the global batch, which keys its dropout.
     targets: dict[str, Targets]
 
     @property
     def real(self) -> Bool[Any, "rows length"]:
-        """Where it is not padding."""
+        """The mask of the positions that are not padding."""
         return self.segments > 0
 
     @property
     def attended(self) -> Float[Any, ""]:
-        """How many pairs of tokens share an example."""
+        """The number of (query, key) token pairs that lie within one example."""
         return (self.real * (2.0 * self.positions + 1)).sum()

@@ -1,4 +1,4 @@
-"""Planning a pass over a shard: drawing its examples, trimming them and packing them."""
+"""Planning a pass over a shard: drawing its examples, truncating them and packing them."""
 
 from typing import NamedTuple
 
@@ -17,28 +17,28 @@ from ernie_jax.errors import UserError
 class Plan(NamedTuple):
     """Row `r` holds the examples from `rows[r]` up to `rows[r + 1]`.
 
-    A planned span is (start, end, gap, skipped): from the place `gap` on, it is read from
+    A planned span is (start, end, gap, skipped): from the position `gap` on, it is read from
     `skipped` tokens later in the shard.
     """
 
     examples: Examples
-    keys: Keys  # Each example's source of random numbers.
+    keys: Keys  # Each example's random key.
     rows: Indices
 
 
 def rows_for(tokens: int, row_length: int) -> int:
-    """The rows that a pass gets. They have a little to spare, for cuts and gaps."""
+    """Returns the number of rows in a pass, with a small margin for splits and padding."""
     return -(-tokens // (row_length - 3))
 
 
 def plan_once(source: Source, shard: Shard, row_length: int, key: int) -> Plan:
-    """One pass, with every example exactly once."""
+    """Plans one pass that holds every example exactly once."""
     examples, rows = _pack(source, _draw(source, shard, row_length, key, 0), shard, row_length)
     return Plan(examples, split(key, len(examples.spans)), rows)
 
 
 def plan_rows(source: Source, shard: Shard, row_length: int, key: int, count: int) -> Plan:
-    """Exactly `count` full rows, so that a step's rows are found without planning earlier ones.
+    """Plans exactly `count` rows, so a step's rows can be found without planning earlier ones.
 
     A further draw tops up a pass that falls short. What does not fit is dropped by whole rows at
     random, never by length or label.
@@ -55,7 +55,7 @@ def plan_rows(source: Source, shard: Shard, row_length: int, key: int, count: in
     if source.divisible:
         kept = np.arange(count)
     else:
-        # The last row holds the scraps.
+        # The last row holds the leftovers, so it is dropped if possible.
         kept = permutation(key_of(key, "rows"), max(count, len(rows) - 2))[:count]
     sizes = np.diff(rows)[kept]
     examples = examples.take(ragged.ranges(rows[kept], sizes))
@@ -64,12 +64,12 @@ def plan_rows(source: Source, shard: Shard, row_length: int, key: int, count: in
 
 def _draw(source: Source, shard: Shard, row_length: int, key: int, number: int) -> Examples:
     examples = source.draw(shard, row_length, key_of(key, "draw", number))
-    _check(examples, source, len(shard.tokens))
+    _validate(examples, source, len(shard.tokens))
     examples = examples.take(permutation(key_of(key, "order", number), len(examples.spans)))
     examples = examples._replace(spans=_without_gaps(examples.spans))
     if not source.divisible:
         too_long = np.flatnonzero(examples.lengths > row_length)
-        _trim(examples.spans, too_long, shard.flags, row_length, source.keep_junctions)
+        _truncate(examples.spans, too_long, shard.flags, row_length, source.keep_junctions)
     return examples
 
 
@@ -77,18 +77,18 @@ def _without_gaps(spans: Indices) -> Indices:
     return np.concatenate([spans, np.zeros_like(spans)], -1)
 
 
-def _check(examples: Examples, source: Source, tokens: int) -> None:
-    """The compiled loops trust their spans, and a source may be a user's."""
+def _validate(examples: Examples, source: Source, tokens: int) -> None:
+    """Checks a source's output: the kernels do not check bounds, and a user may have written it."""
     spans, classes = examples
-    fault = None
+    expected = None
     if spans.shape != (len(classes), source.parts, 2) or spans.dtype != np.int64:
-        fault = f"int64 spans of the shape [examples, {source.parts}, 2], and a class for each"
+        expected = f"int64 spans of the shape [examples, {source.parts}, 2], and a class for each"
     elif not len(spans):
-        fault = "an example from every shard for which its `tokens` is above 0"
+        expected = "an example from every shard for which its `tokens` is above 0"
     elif spans.min() < 0 or spans.max() > tokens or (spans[..., 0] > spans[..., 1]).any():
-        fault = "spans that lie within the shard's tokens"
-    if fault:
-        raise UserError(f"{type(source).__name__}.draw must give {fault}.")
+        expected = "spans that lie within the shard's tokens"
+    if expected:
+        raise UserError(f"{type(source).__name__}.draw must give {expected}.")
 
 
 def _pack(
@@ -100,16 +100,16 @@ def _pack(
         return Examples(_without_gaps(spans), examples.classes[origins]), rows
     lengths = examples.lengths
     by_length = np.argsort(lengths.astype(np.uint16), kind="stable")
-    stock = np.bincount(lengths, minlength=row_length + 1)
-    order, rows = exact_fit(by_length, stock, slots)
+    histogram = np.bincount(lengths, minlength=row_length + 1)
+    order, rows = exact_fit(by_length, histogram, slots)
     return examples.take(order), rows
 
 
 @kernel
-def _trim(
+def _truncate(
     spans: Indices, too_long: Indices, flags: NDArray[np.uint8], row_length: int, keep_ends: bool
 ) -> None:
-    """Shortens the longest parts first, whatever their order."""
+    """Truncates examples to fit a row, shortening the longest parts first."""
     for example in too_long:
         parts = spans[example]
         cap, total = row_length, row_length + 1

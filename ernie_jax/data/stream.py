@@ -23,7 +23,7 @@ _Planned = tuple[Shard, shard_plan.Plan]
 class Example(NamedTuple):
     tokens: Ints
     sentence_ids: Ints
-    labels: dict[str, Ints]  # By objective: one label a token, or a scalar.
+    labels: dict[str, Ints]  # For each objective, one label per token or a scalar.
 
 
 class Rows(NamedTuple):
@@ -57,7 +57,7 @@ class Stream:
         tokens = [task.source.tokens(info.counts) for info in self._shards]
         self._counts = np.array([shard_plan.rows_for(n, row_length) for n in tokens], np.int64)
         self.rows_per_pass = int(self._counts.sum())
-        self._announced: set[int] = set()
+        self._prefetched: set[int] = set()
         self._order = lru_cache(2)(self._shuffle_shards)
         self._window = lru_cache(2)(self._shuffle_window)
         self._plan = lru_cache(OPEN_SHARDS)(self._plan_shard)
@@ -67,12 +67,12 @@ class Stream:
         return self._build(self._locate(indices))
 
     def batch(self, first: int, size: int, rows: Indices) -> Rows:
-        """Some of the `size` rows from `first` on, sorted by shard so that a host reads few."""
-        places = self._locate(first + np.arange(size))
-        return self._build(places[np.argsort(places[:, 1] % OPEN_SHARDS, kind="stable")[rows]])
+        """Returns `rows` of the batch at `first`, which is sorted so a host reads few shards."""
+        locs = self._locate(first + np.arange(size))
+        return self._build(locs[np.argsort(locs[:, 1] % OPEN_SHARDS, kind="stable")[rows]])
 
     def once(self, batch_size: int) -> Iterator[Rows]:
-        """Every example of one pass exactly once; the last block ends in empty rows."""
+        """Yields every example exactly once; the last block is padded with empty rows."""
         for first in range(0, len(self._shards), OPEN_SHARDS):
             plans = []
             for number in range(first, min(first + OPEN_SHARDS, len(self._shards))):
@@ -87,40 +87,40 @@ class Stream:
                 yield self._fill(batch_size, slots, planned, plans.__getitem__)
 
     def _locate(self, indices: Indices) -> Indices:
-        """For each index: its pass, its shard's turn in that pass, and its row of the shard."""
-        places = np.empty((len(indices), 3), np.int64)
-        places[:, 0], within = np.divmod(indices, self.rows_per_pass)
-        for epoch in np.unique(places[:, 0]).tolist():
+        """Returns each index's (epoch, shard's position in that epoch, row within the shard)."""
+        locs = np.empty((len(indices), 3), np.int64)
+        locs[:, 0], within = np.divmod(indices, self.rows_per_pass)
+        for epoch in np.unique(locs[:, 0]).tolist():
             starts = self._order(epoch)[1]
-            rows = np.flatnonzero(places[:, 0] == epoch)
+            rows = np.flatnonzero(locs[:, 0] == epoch)
             windows = np.searchsorted(starts, within[rows], "right") - 1
             for window in np.unique(windows).tolist():
-                mine = rows[windows == window]
-                places[mine, 1:] = self._window(epoch, window)[within[mine] - starts[window]]
-                places[mine, 1] += window * OPEN_SHARDS
-        return places
+                subset = rows[windows == window]
+                locs[subset, 1:] = self._window(epoch, window)[within[subset] - starts[window]]
+                locs[subset, 1] += window * OPEN_SHARDS
+        return locs
 
-    def _build(self, places: Indices) -> Rows:
+    def _build(self, locs: Indices) -> Rows:
         shards = len(self._shards)
-        turns = places[:, 0] * shards + places[:, 1]
-        needed = set(turns.tolist()) - self._announced
-        # A host keeps its place among the open shards, so the next window's is its next shard.
-        for turn in sorted(needed | {turn + OPEN_SHARDS for turn in needed}):
-            self._shards[self._order(turn // shards)[0][turn % shards]].prefetch()
-        self._announced = set(turns.tolist())
-        return self._fill(len(places), turns, places[:, 2], self._plan)
+        visits = locs[:, 0] * shards + locs[:, 1]
+        needed = set(visits.tolist()) - self._prefetched
+        # A host keeps its position among the open shards, so prefetch that one of the next window.
+        for visit in sorted(needed | {visit + OPEN_SHARDS for visit in needed}):
+            self._shards[self._order(visit // shards)[0][visit % shards]].prefetch()
+        self._prefetched = set(visits.tolist())
+        return self._fill(len(locs), visits, locs[:, 2], self._plan)
 
     def _fill(
         self, size: int, sources: Indices, planned: Indices, plan: Callable[[int], _Planned]
     ) -> Rows:
         block = Block.empty(self.corpus.vocabulary, size, self.row_length)
         for source in np.unique(sources).tolist():
-            mine = np.flatnonzero(sources == source)
-            block.fill(mine, *plan(source), planned[mine])
+            subset = np.flatnonzero(sources == source)
+            block.fill(subset, *plan(source), planned[subset])
         return Rows(block, self.task.label(block))
 
     def _shuffle_shards(self, epoch: int) -> tuple[Indices, Indices]:
-        """The pass's shards in order, and the row at which each window starts."""
+        """Returns the epoch's order of shards, and the row at which each window starts."""
         order = permutation(key_of(self._key, epoch), len(self._shards))
         return order, ragged.offsets_of(self._counts[order])[:-1:OPEN_SHARDS]
 
@@ -128,16 +128,16 @@ class Stream:
         shards = self._order(epoch)[0][window * OPEN_SHARDS :][:OPEN_SHARDS]
         return _shuffle_rows(self._counts[shards], key_of(self._key, epoch, "window", window))
 
-    def _plan_shard(self, turn: int) -> _Planned:
-        """`turn` counts shards through all passes."""
-        epoch, turn = divmod(turn, len(self._shards))
-        number = int(self._order(epoch)[0][turn])
+    def _plan_shard(self, visit: int) -> _Planned:
+        """Opens and plans a shard. `visit` counts the shards read across all epochs."""
+        epoch, visit = divmod(visit, len(self._shards))
+        number = int(self._order(epoch)[0][visit])
         shard, key = self._open(number), key_of(self._key, epoch, "shard", number)
         count = int(self._counts[number])
         return shard, shard_plan.plan_rows(self.task.source, shard, self.row_length, key, count)
 
 
 def _shuffle_rows(counts: Indices, key: int) -> Indices:
-    """The rows of a few shards in random order, each as (shard, row)."""
+    """Returns the rows of a few shards in random order, each as (shard, row)."""
     rows = np.stack([ragged.owners_of(counts), ragged.ranges(0 * counts, counts)], 1)
     return rows.take(permutation(key, len(rows)), 0)

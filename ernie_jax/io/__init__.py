@@ -1,1 +1,1 @@
-"""Paths, buckets, locked output folders, stored descriptions and tables."""
+"""Paths, buckets, locked output folders, JSON metadata and tables."""

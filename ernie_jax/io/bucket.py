@@ -1,4 +1,4 @@
-"""Cloud Storage: paths, and the two things that a bucket lacks, a lock and appending."""
+"""Cloud Storage paths, with the two features that a bucket lacks: locking and appending."""
 
 import glob
 import io
@@ -17,19 +17,19 @@ from upath import UPath
 
 from ernie_jax.errors import Status, UserError
 
-# gcsfs's stable client, without its reports on usage.
+# Use gcsfs's stable client, and turn its telemetry off.
 os.environ.setdefault("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")
 os.environ.setdefault("GCSFS_NO_TELEMETRY", "1")
-# Other hosts write the same folders, so a remembered listing would be wrong.
+# Other hosts write to the same folders, so a cached listing would be stale.
 _OPTIONS: dict[str, Any] = {"use_listings_cache": False}
 fsspec.config.conf.setdefault("gcs", {}).update(_OPTIONS)
-# It logs each failure with a traceback before raising it.
+# gcsfs logs each failure with a traceback before raising it.
 logging.getLogger("gcsfs").addFilter(lambda record: not record.exc_info)
 
 BEAT_SECONDS, SILENT_BEATS = 3.0, 7
 _UPLOAD_SECONDS = 10.0
-# A bucket keeps, and bills, each replaced version for a week. So a long log is sent less often.
-_REPLACED_BYTES_A_SECOND = 50_000
+# A bucket keeps and bills each replaced version for a week, so a long log is uploaded less often.
+_REPLACED_BYTES_PER_SECOND = 50_000
 
 
 def path_of(url: str) -> Any:
@@ -55,18 +55,18 @@ def names_in(folder: Any) -> set[str]:
 
 
 def find(pattern: Any) -> dict[Any, dict[str, dict[str, Any]]]:
-    """For each match of a name or glob, the objects at or under it, by the rest of their names."""
-    fs, found = pattern.fs, {}
+    """Maps each match of a name or glob to the objects at or under it, by relative name."""
+    fs, objects_by_match = pattern.fs, {}
     matches: dict[str, Any] = {pattern.path: {}}
     if glob.has_magic(pattern.path) and not fs.exists(pattern.path):
         matches = fs.glob(pattern.path, detail=True)
-    for match, about in sorted(matches.items()):
-        objects = {match: about} if about.get("type") == "file" else fs.find(match, detail=True)
+    for match, info in sorted(matches.items()):
+        objects = {match: info} if info.get("type") == "file" else fs.find(match, detail=True)
         if objects:
-            found[path_of(f"gs://{match}")] = {
-                name[len(match) + 1 :]: about for name, about in objects.items() if name[-1] != "/"
+            objects_by_match[path_of(f"gs://{match}")] = {
+                name[len(match) + 1 :]: info for name, info in objects.items() if name[-1] != "/"
             }
-    return found
+    return objects_by_match
 
 
 def write(path: Any, content: bytes, **conditions: Any) -> None:
@@ -77,7 +77,7 @@ def write(path: Any, content: bytes, **conditions: Any) -> None:
 
 
 def generation(path: Any) -> int:
-    """A number that changes with each write, or 0 if there is no such object."""
+    """Returns the object's generation, which changes with each write, or 0 if it is absent."""
     try:
         return int(path.fs.info(path.path).get("generation", 0))
     except FileNotFoundError:
@@ -86,18 +86,18 @@ def generation(path: Any) -> int:
 
 @contextmanager
 def lease(path: Any) -> Iterator[bool]:
-    """Yields whether this process now holds `path`.
+    """Tries to lock `path`, and yields whether this process holds the lock.
 
-    A holder keeps rewriting it. One that has fallen silent is dead, so no clocks need agree.
+    The holder rewrites it as a heartbeat. A silent holder is dead, so clocks need not agree.
     """
-    from gcsfs.retry import GenerationMismatchError  # After the settings above.
+    from gcsfs.retry import GenerationMismatchError  # Must follow the settings above.
 
     token = uuid.uuid4().hex.encode()
 
-    def claim(seen: int) -> bool:
-        # A write that succeeded can look refused when it is retried, so the content decides.
+    def claim(current: int) -> bool:
+        # A successful write can look refused when it is retried, so check the content.
         with suppress(FileExistsError, GenerationMismatchError):
-            write(path, token, if_generation_match=seen)
+            write(path, token, if_generation_match=current)
         return is_ours()
 
     def is_ours() -> bool:
@@ -106,17 +106,17 @@ def lease(path: Any) -> Iterator[bool]:
         return False
 
     def renew() -> None:
-        seen = generation(path)
-        if not (is_ours() and claim(seen)):
+        current = generation(path)
+        if not (is_ours() and claim(current)):
             print(f"error: another command has taken over {path.parent}.", file=sys.stderr)
-            os._exit(Status.MISTAKE)  # Unwinding would write more.
+            os._exit(Status.MISTAKE)  # Unwinding the stack would write more files.
 
-    first = seen = generation(path)
+    initial = current = generation(path)
     for _ in range(SILENT_BEATS):
-        if seen and seen == first:
+        if current and current == initial:
             time.sleep(BEAT_SECONDS)
-            seen = generation(path)
-    if seen not in (0, first) or not claim(seen):
+            current = generation(path)
+    if current not in (0, initial) or not claim(current):
         yield False
         return
     try:
@@ -127,33 +127,33 @@ def lease(path: Any) -> Iterator[bool]:
 
 
 class Log:
-    """An object that grows: now and then, what is new is uploaded and joined on."""
+    """An append-only object. New bytes are uploaded periodically and composed onto its end."""
 
     def __init__(self, path: Any, start: bytes) -> None:
         write(path, start)
         self._path, self._size, self._generation = path, len(start), generation(path)
-        self._new, self._sending = bytearray(), 0
-        self._uploading, self._stack = threading.Lock(), ExitStack()
+        self._pending, self._bytes_in_flight = bytearray(), 0
+        self._upload_lock, self._stack = threading.Lock(), ExitStack()
         self._stack.callback(self.sync)
         self._stack.enter_context(_repeating(self.sync, self._interval))
 
     def write(self, content: bytes) -> None:
-        self._new += content
+        self._pending += content
 
     def sync(self) -> None:
-        with self._uploading:
-            while self._new:
-                # After a failure the same bytes go again, since they may have arrived.
-                self._sending = self._sending or len(self._new)
-                self._append(bytes(self._new[: self._sending]))
-                del self._new[: self._sending]
-                self._sending = 0
+        with self._upload_lock:
+            while self._pending:
+                # After a failure, resend exactly the same bytes, since they may have arrived.
+                self._bytes_in_flight = self._bytes_in_flight or len(self._pending)
+                self._append(bytes(self._pending[: self._bytes_in_flight]))
+                del self._pending[: self._bytes_in_flight]
+                self._bytes_in_flight = 0
 
     def close(self) -> None:
         self._stack.close()
 
     def _interval(self) -> float:
-        return max(_UPLOAD_SECONDS, self._size / _REPLACED_BYTES_A_SECOND)
+        return max(_UPLOAD_SECONDS, self._size / _REPLACED_BYTES_PER_SECOND)
 
     def _append(self, content: bytes) -> None:
         path, tail = self._path, self._path.with_name(f".partial-{self._path.name}")
@@ -163,17 +163,17 @@ class Log:
             *(p.path.split("/", 1)[1] for p in (path, tail)),
         )
         request = {"sourceObjects": [{"name": name} for name in names], "destination": {}}
-        # The condition keeps a retry from joining the same lines on twice.
+        # The precondition keeps a retry from appending the same lines twice.
         with suppress(FileExistsError):
             url = "b/{}/o/{}/compose"
             path.fs.call(
                 "POST", url, bucket, names[0], json=request, ifGenerationMatch=self._generation
             )
         tail.unlink(missing_ok=True)
-        about = path.fs.info(path.path)
-        if about["size"] != self._size + len(content):
+        info = path.fs.info(path.path)
+        if info["size"] != self._size + len(content):
             raise OSError(f"{path} was changed by something else.")
-        self._size, self._generation = about["size"], int(about["generation"])
+        self._size, self._generation = info["size"], int(info["generation"])
 
 
 @contextmanager
@@ -182,7 +182,7 @@ def _repeating(action: Callable[[], None], seconds: Callable[[], float]) -> Iter
 
     def repeat() -> None:
         while not done.wait(seconds()):
-            with suppress(Exception):  # An outage that lasts will stop the main thread too.
+            with suppress(Exception):  # A lasting outage will stop the main thread too.
                 action()
 
     thread = threading.Thread(target=repeat, daemon=True)

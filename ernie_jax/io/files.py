@@ -1,4 +1,4 @@
-"""Files and folders, on disk or in a bucket, written so that no half of one is ever in use."""
+"""Files and folders on disk or in a bucket. Writes are atomic: readers see no partial file."""
 
 import json
 import os
@@ -13,14 +13,14 @@ from typing import Any, BinaryIO, Protocol
 
 from ernie_jax.errors import UserError, nearest
 
-# Or Orbax would reach buckets through TensorFlow. It decides once, at its first path of any kind.
+# Keeps Orbax from reaching buckets through TensorFlow. It reads this once, at its first path.
 os.environ.setdefault("EPATH_USE_TF", "0")
 
-PARTIAL = ".partial"  # The start of any name that is not yet whole.
+PARTIAL = ".partial"  # The prefix of any file or folder that is still being written.
 
 
 def path_of(name: str | Path) -> Path:
-    """A `gs://` name gives an object with `Path`'s methods for reading."""
+    """Returns a `Path`, or for a `gs://` name an object with `Path`'s methods for reading."""
     # `Path` turns "//" into "/".
     if match := re.match(r"([a-z][a-z0-9]+):/+(.*)", str(name), re.DOTALL):
         if match[1] != "gs" or "/" not in match[2].strip("/"):
@@ -47,19 +47,19 @@ def cache_folder(name: str) -> Path:
 
 
 def children(folder: Path) -> list[Path]:
-    """In name order; none if the folder is absent."""
+    """Returns the folder's entries sorted by name, or an empty list if it does not exist."""
     if is_remote(folder):
         return [folder / name for name in sorted(_bucket().names_in(folder))]
     return sorted(folder.iterdir(), key=lambda path: path.name) if folder.is_dir() else []
 
 
 def nearest_to(path: Path) -> str:
-    """For a local path that does not exist, a sentence that names a like one beside it."""
+    """Returns a "Did you mean" sentence if a missing local path has a similar sibling."""
     return "" if is_remote(path) else nearest(path.name, (p.name for p in children(path.parent)))
 
 
 def is_file(path: Path) -> bool:
-    """In a bucket, `is_file` and `is_dir` would take an outage for a "no"."""
+    """Like `Path.is_file`, but a bucket's outage raises an error instead of returning False."""
     return bool(_bucket().generation(path)) if is_remote(path) else path.is_file()
 
 
@@ -94,7 +94,7 @@ def open_binary(path: Path) -> BinaryIO:
 
 
 def write_bytes(path: Path, content: bytes, durable: bool = True) -> None:
-    """Replaces `path` in one step, and makes its folder."""
+    """Replaces `path` atomically, creating its folder if necessary."""
     if is_remote(path):
         _bucket().write(path, content)
         return
@@ -147,7 +147,7 @@ def read_manifest(path: Path, kind: str, version: int) -> dict[str, Any]:
 
 
 def copy_tree(source: Path, target: Path, last: str = "") -> None:
-    """From a local folder. The file named `last` arrives last, so it marks a whole result."""
+    """Copies a local folder. The file named `last` goes last, to mark the copy as complete."""
     for path in sorted(source.rglob("*"), key=lambda path: path.name == last):
         if path.is_file():
             write_bytes(target / path.relative_to(source).as_posix(), path.read_bytes())
@@ -155,7 +155,7 @@ def copy_tree(source: Path, target: Path, last: str = "") -> None:
 
 @contextmanager
 def naming(path: Path) -> Iterator[None]:
-    """A failed write does not say which file it was for."""
+    """Adds `path` to any `OSError`, since a failed write does not name its file."""
     try:
         yield
     except OSError as error:
@@ -167,13 +167,13 @@ class Log(Protocol):
     def write(self, content: bytes) -> None: ...
 
     def sync(self) -> None:
-        """Returns once all that was written is stored."""
+        """Blocks until everything written so far is stored."""
 
     def close(self) -> None: ...
 
 
 def open_log(path: Path, start: bytes = b"") -> Log:
-    """A file to append to, after `start`, which is how it begins already."""
+    """Opens a file for appending after `start`, the part of its content to keep."""
     log: Log = (_bucket().Log if is_remote(path) else _LocalLog)(path, start)
     return log
 
@@ -186,13 +186,13 @@ class _LocalLog:
 
     def write(self, content: bytes) -> None:
         with naming(self._path):
-            done = 0
+            written = 0
             try:
-                while done < len(content):
-                    done += self._file.write(content[done:])
+                while written < len(content):
+                    written += self._file.write(content[written:])
             except OSError:
                 # A full disk must not leave half a line.
-                self._file.truncate(os.fstat(self._file.fileno()).st_size - done)
+                self._file.truncate(os.fstat(self._file.fileno()).st_size - written)
                 raise
 
     def sync(self) -> None:

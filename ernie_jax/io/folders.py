@@ -1,4 +1,4 @@
-"""Output folders: one command at a time, and nothing of a user's overwritten."""
+"""Output folders, which admit one command at a time and never overwrite a user's files."""
 
 import glob
 from collections.abc import Collection, Iterator
@@ -16,24 +16,24 @@ LOCK = ".lock"
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Keeps other commands out of `folder`. A dead process holds no lock."""
+    """Locks `folder` against other commands. The lock is released if the process dies."""
     if files.is_file(folder):
         raise UserError(f"{folder} is a file; give a folder as --out.")
     if files.is_remote(folder):
-        # The client would take the name for a pattern, and delete what matches it.
+        # gcsfs would treat the name as a glob, and delete whatever matches it.
         if glob.has_magic(str(folder)):
             raise UserError(f"{folder}: a folder to write in a bucket cannot have *, ? or [.")
-        from ernie_jax.io.bucket import lease as hold
+        from ernie_jax.io.bucket import lease as lock_fn
     else:
-        hold = _hold_on_disk
-    with hold(folder / LOCK) as held:
-        if not held:
+        lock_fn = _local_lock
+    with lock_fn(folder / LOCK) as acquired:
+        if not acquired:
             raise UserError(f"{folder} is being written by another command.")
         yield
 
 
 @contextmanager
-def _hold_on_disk(path: Path) -> Iterator[bool]:
+def _local_lock(path: Path) -> Iterator[bool]:
     existed = path.parent.exists()
     path.parent.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(path, blocking=False)
@@ -57,21 +57,21 @@ def require_empty(folder: Path, but: Collection[str] = ()) -> None:
 
 @contextmanager
 def new_folder(folder: Path, last: str) -> Iterator[Path]:
-    """Yields a local folder whose files move into `folder` on success, `last` last of all."""
+    """Yields a local staging folder. On success its files move to `folder`, `last` at the end."""
     require_empty(folder)
     with locked(folder):
         require_empty(folder)
         files.remove_partial(folder)
-        beside = None if files.is_remote(folder) else folder
-        with TemporaryDirectory(prefix=files.PARTIAL, dir=beside) as staging:
+        staging_parent = None if files.is_remote(folder) else folder
+        with TemporaryDirectory(prefix=files.PARTIAL, dir=staging_parent) as staging:
             try:
                 yield Path(staging)
             except OSError as error:
-                # A full disk may name no file, and the staging folder will be gone.
-                where = str(error.filename or staging)
-                error.filename = where.replace(staging, str(beside or staging))
+                # A full-disk error may name no file, and the staging folder is about to go.
+                filename = str(error.filename or staging)
+                error.filename = filename.replace(staging, str(staging_parent or staging))
                 raise
-            if beside is None:
+            if staging_parent is None:
                 files.copy_tree(Path(staging), folder, last)
             else:
                 for path in sorted(Path(staging).iterdir(), key=lambda path: path.name == last):

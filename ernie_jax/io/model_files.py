@@ -12,12 +12,12 @@ class ModelFiles:
     def __init__(self, name: str | Path) -> None:
         self.name, folder = str(name), files.path_of(name)
         self._folder = folder if files.is_remote(folder) or folder.is_dir() else None
-        self._doubt = ""
+        self._offline_hint = ""
         # Only "owner/model" goes to the Hub, so that a mistyped folder does not reach the network.
         is_hub_name = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", self.name) and not folder.parent.is_dir()
         if not (self._folder or is_hub_name):
-            hub = " A Hugging Face name has an owner, as in google-bert/bert-base-uncased."
-            raise UserError(f"{name}: no such folder.{files.nearest_to(folder) or hub}")
+            hint = " A Hugging Face name has an owner, as in google-bert/bert-base-uncased."
+            raise UserError(f"{name}: no such folder.{files.nearest_to(folder) or hint}")
 
     def find(self, file: str) -> Path | None:
         if self._folder:
@@ -32,14 +32,14 @@ class ModelFiles:
                 raise UserError(f"{self.name}: {reason}") from None
             # Offline, or through a mirror, an absent file looks like an unreachable one.
             if isinstance(error, errors.LocalEntryNotFoundError):
-                self._doubt = f" Or the Hub is out of reach: {reason}"
+                self._offline_hint = f" Or the Hub is out of reach: {reason}"
             return None
 
     def lacks(self, what: str) -> UserError:
-        return UserError(f"{self.name} {what}.{self._doubt}")
+        return UserError(f"{self.name} {what}.{self._offline_hint}")
 
     def settings(self, file: str) -> dict[str, Any]:
-        """A JSON file's object; empty if there is no such file."""
+        """Returns the object in a JSON file, or an empty dictionary if there is no such file."""
         content = files.read_json(path) if (path := self.find(file)) else {}
         if not isinstance(content, dict):
             raise UserError(f"{path} must hold a JSON object.")

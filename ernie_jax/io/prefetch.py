@@ -1,4 +1,4 @@
-"""Working ahead of a consumer, in threads."""
+"""Prefetching: computing results in background threads before they are needed."""
 
 import itertools
 from collections import deque
@@ -13,7 +13,7 @@ Result = TypeVar("Result")
 def prefetch(
     function: Callable[[Item], Result], items: Iterable[Item], depth: int, threads: int
 ) -> Generator[Result, None, None]:
-    """`map(function, items)`, with at most `depth` results waiting."""
+    """Yields `map(function, items)` in order, computing up to `depth` results in advance."""
     pool = ThreadPoolExecutor(threads)
     futures = (pool.submit(function, item) for item in items)
     try:

@@ -1,4 +1,4 @@
-"""Arrays with a description and a format version, in one safetensors file."""
+"""Arrays with JSON metadata and a format version, in one safetensors file."""
 
 import json
 from pathlib import Path
@@ -10,25 +10,25 @@ import safetensors.numpy
 from ernie_jax.errors import UserError
 from ernie_jax.io import files, stored
 
-_ABOUT = "about"
+_METADATA_KEY = "about"
 
 
 def write(path: Path, arrays: dict[str, np.ndarray], about: Any, version: int) -> None:
-    described = json.dumps({"version": version, _ABOUT: about}).encode()
-    arrays = arrays | {_ABOUT: np.frombuffer(described, np.uint8)}
+    header = json.dumps({"version": version, _METADATA_KEY: about}).encode()
+    arrays = arrays | {_METADATA_KEY: np.frombuffer(header, np.uint8)}
     content = safetensors.numpy.save({n: np.ascontiguousarray(x) for n, x in arrays.items()})
     files.write_bytes(path, content)
 
 
 def read(path: Path, key: str, version: int, schema: Any) -> tuple[np.ndarray, Any]:
-    """The matrix `key`, which a file of this kind has, and a description that fits `schema`."""
+    """Returns the matrix stored under `key`, and the metadata validated against `schema`."""
     try:
         arrays = safetensors.numpy.load(files.read_bytes(path))
-        described, matrix = json.loads(arrays[_ABOUT].tobytes()), arrays[key]
-        written, about = described["version"], described[_ABOUT]
+        header, matrix = json.loads(arrays[_METADATA_KEY].tobytes()), arrays[key]
+        stored_version, about = header["version"], header[_METADATA_KEY]
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RecursionError):
         raise UserError(f"{path} is damaged, or is not a {key} file of ours.") from None
-    if written != version:
+    if stored_version != version:
         raise UserError(f"{path} was written by a later ernie_jax. Upgrade ernie_jax.")
     if matrix.ndim != 2 or matrix.dtype.kind != "f" or not np.isfinite(matrix).all():
         raise stored.misfit(path, f"Expected a matrix of finite numbers - at `{key}`")

@@ -16,7 +16,7 @@ with mock.patch.dict(os.environ, TF_CPP_MIN_LOG_LEVEL="3", TF_ENABLE_ONEDNN_OPTS
             "To train without it, add --gin_file runs/without_tensorflow.gin."
         ) from None
 
-    # It would claim the memory that JAX needs. A program that already uses it has chosen.
+    # TensorFlow would claim the memory that JAX needs. If it is already running, leave it as it is.
     with suppress(RuntimeError):
         tf.config.set_visible_devices([], "GPU")
         tf.config.set_visible_devices([], "TPU")

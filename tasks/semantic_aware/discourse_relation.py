@@ -9,7 +9,7 @@ from ernie_jax.data.examples import Source
 from ernie_jax.data.objective import Objective
 from ernie_jax.tasks.semantic_aware.mined_pairs import MinedPairs
 
-_FEWEST_PAIRS = 10
+_MIN_PAIRS = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,9 +25,9 @@ class DiscourseRelation(Objective):
         return MinedPairs("discourse", keep_junctions=self.keep_junctions)
 
     def missing(self, counts: Counter[str]) -> str | None:
-        if counts["marked_pairs"] < _FEWEST_PAIRS:
+        if counts["marked_pairs"] < _MIN_PAIRS:
             return (
-                f"fewer than {_FEWEST_PAIRS} sentences open with an English or Chinese "
+                f"fewer than {_MIN_PAIRS} sentences open with an English or Chinese "
                 'discourse marker such as "However,"'
             )
         if counts["pairs_of_commonest_marker"] == counts["discourse_pairs"]:

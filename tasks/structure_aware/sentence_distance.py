@@ -1,4 +1,4 @@
-"""Sentence distance: are two sentences adjacent, in one document, or from two?"""
+"""Sentence distance: are two sentences adjacent, in the same document, or in different ones?"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -35,9 +35,9 @@ class SentenceDistance(Objective):
 
 @dataclass(frozen=True)
 class SentencePairs(Source):
-    """In every class, the first sentence is any that has a next, and the second any such next.
+    """Draws pairs: in every class, a sentence that has a next one, then one that has a previous.
 
-    So neither sentence alone says anything about the class.
+    So neither sentence alone reveals anything about the class.
     """
 
     @property
@@ -49,22 +49,22 @@ class SentencePairs(Source):
 
     def draw(self, shard: Shard, row_length: int, key: int) -> Examples:
         anchors, documents = distance_anchors(shard)
-        # Half of the sentences open a pair, so that a pass is as long as the text.
+        # Half of the sentences start a pair, so that a pass has as many tokens as the text.
         chosen = permutation(key, len(anchors))[::2]
         first, document = anchors[chosen], documents[chosen]
 
-        start, own = shard.documents[document], np.bincount(documents)[document]
+        start, in_document = shard.documents[document], np.bincount(documents)[document]
 
-        # Stepping round the document's anchors keeps the draw uniform. The three steps left out
-        # would give the sentence before, the sentence itself and the next.
-        around = (first - start + 1 + below(key_of(key, "far"), own - 3)) % own
-        far = np.where(own > 3, start + around + 1, shard.documents[document + 1] - 1)
+        # A cyclic offset among the document's anchors keeps the draw uniform. The three offsets
+        # left out would give the previous sentence, the sentence itself and the next.
+        around = (first - start + 1 + below(key_of(key, "far"), in_document - 3)) % in_document
+        far = np.where(in_document > 3, start + around + 1, shard.documents[document + 1] - 1)
 
-        # Anchors lie group by group, and a document's are together: skip over its own.
+        # Anchors are sorted by group, and a document's are contiguous: skip those of this one.
         group, in_group = shard.groups[document], np.bincount(shard.groups[documents])
-        pick = below(key_of(key, "other"), in_group[group] - own)
+        pick = below(key_of(key, "other"), in_group[group] - in_document)
         pick += ragged.offsets_of(in_group)[group]
-        foreign = anchors[pick + own * (pick >= chosen - (first - start))] + 1
+        foreign = anchors[pick + in_document * (pick >= chosen - (first - start))] + 1
 
         classes = below(key_of(key, "class"), np.full(len(first), 3))
         pairs = np.stack([first, np.choose(classes, [first + 1, far, foreign])], 1)

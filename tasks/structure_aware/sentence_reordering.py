@@ -15,13 +15,13 @@ from ernie_jax.data.examples import Examples, Source
 from ernie_jax.data.objective import Objective
 from ernie_jax.errors import UserError
 
-# Passages of up to this share of a row are seldom trimmed, and pack well.
-_LONGEST_PASSAGE = 0.6
-_MOST_PIECES = 6
+# Passages of up to this share of a row are seldom truncated, and pack well.
+_MAX_PASSAGE_SHARE = 0.6
+_MAX_PARTS = 6
 
 
 def orders(pieces: int) -> list[tuple[int, ...]]:
-    """The classes. In each, the i-th piece shown is the `order[i]`-th of the passage."""
+    """Returns the classes. In each, the i-th part shown is part `order[i]` of the passage."""
     return [order for n in range(1, pieces + 1) for order in itertools.permutations(range(n))]
 
 
@@ -33,8 +33,8 @@ class SentenceReordering(Objective):
     keep_junctions: bool = True  # See `Source`.
 
     def __post_init__(self) -> None:
-        if not 2 <= self.pieces <= _MOST_PIECES:
-            raise UserError(f"SentenceReordering.pieces must be from 2 to {_MOST_PIECES}.")
+        if not 2 <= self.pieces <= _MAX_PARTS:
+            raise UserError(f"SentenceReordering.pieces must be from 2 to {_MAX_PARTS}.")
 
     def classes(self, corpus: Corpus) -> Sequence[str]:
         return [f"order {' '.join(str(i + 1) for i in order)}" for order in orders(self.pieces)]
@@ -62,34 +62,34 @@ class ShuffledPassages(Source):
     def draw(self, shard: Shard, row_length: int, key: int) -> Examples:
         first, size = self._passages(shard, row_length, key_of(key, "passages"))
         table = orders(self.pieces)
-        pieces_of = np.array([len(order) for order in table])
+        num_parts = np.array([len(order) for order in table])
         # Every class that the passage has enough sentences for is equally likely.
-        classes = below(key_of(key, "class"), np.searchsorted(pieces_of, size, "right"))
-        cuts = self._cuts(size, pieces_of[classes], key_of(key, "cuts"))
+        classes = below(key_of(key, "class"), np.searchsorted(num_parts, size, "right"))
+        cuts = self._cuts(size, num_parts[classes], key_of(key, "cuts"))
         bounds = shard.sentences[first[:, None] + cuts]
         spans = np.stack([bounds[:, :-1], bounds[:, 1:]], -1)
         shown = np.array([[*order, *range(len(order), self.pieces)] for order in table])[classes]
         return Examples(np.take_along_axis(spans, shown[..., None], 1), classes)
 
     def _passages(self, shard: Shard, row_length: int, key: int) -> tuple[Indices, Indices]:
-        """Each passage's first sentence and its number of sentences.
+        """Returns each passage's first sentence and its number of sentences.
 
-        A passage is a paragraph, or a part of a long one. In a stretch that starts anywhere, no
-        piece looks more like the first than another does, and a small model learns nothing.
+        A passage is a paragraph, or a section of a long one. In a span that starts anywhere, no
+        part looks more like the first than another does, and a small model learns nothing.
 
         Passages are sized in sentences. Sized in tokens, each would open with the sentence that
-        was too long for the one before, and the longest piece would tend to be the first.
+        was too long for the one before, and the longest part would tend to be the first.
         """
         sizes, tokens = np.diff(shard.paragraphs), np.diff(shard.sentences[shard.paragraphs])
-        most = (_LONGEST_PASSAGE * row_length * sizes / tokens).astype(np.int64)
-        wanted = self.pieces + below(key, np.maximum(most - self.pieces + 1, 1))
+        max_size = (_MAX_PASSAGE_SHARE * row_length * sizes / tokens).astype(np.int64)
+        wanted = self.pieces + below(key, np.maximum(max_size - self.pieces + 1, 1))
         counts = np.maximum(np.minimum(-(-sizes // wanted), sizes // self.pieces), sizes > 1)
         paragraph, number = ragged.owners_of(counts), ragged.ranges(0 * counts, counts)
         first, end = ((number + i) * sizes[paragraph] // counts[paragraph] for i in (0, 1))
         return shard.paragraphs[paragraph] + first, end - first
 
     def _cuts(self, size: Indices, pieces: Indices, key: int) -> Indices:
-        """Sorted bounds of the pieces, every choice equally likely (Floyd's sampling)."""
+        """Returns the parts' sorted boundaries, drawn uniformly with Floyd's algorithm."""
         cuts = np.repeat(size[:, None], self.pieces + 1, 1)
         cuts[:, 0] = 0
         for step in range(1, self.pieces):

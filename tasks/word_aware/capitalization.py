@@ -13,8 +13,8 @@ from ernie_jax.data.objective import Objective
 from ernie_jax.data.schema import UNSCORED
 from ernie_jax.tasks.word_aware.knowledge_masking import KnowledgeMasking
 
-# With less of the rarer case, always guessing the other is all that there is to learn.
-_FEWEST_WORDS, _LEAST_SHARE = 20, 0.01
+# With fewer words in the rarer case, the model could only learn to predict the majority class.
+_MIN_WORDS, _MIN_SHARE = 20, 0.01
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,14 +31,14 @@ class Capitalization(Objective):
         rarer = min(
             counts["capitalized_words"], counts["cased_words"] - counts["capitalized_words"]
         )
-        if rarer < max(_FEWEST_WORDS, _LEAST_SHARE * counts["cased_words"]):
+        if rarer < max(_MIN_WORDS, _MIN_SHARE * counts["cased_words"]):
             return f"its words are all in one case{f' but for {rarer:,}' if rarer else ''}"
         return None
 
     def label(self, block: Block) -> Ints:
         scored = block.flags & HAS_CASE > 0
         if block.vocabulary.cased:
-            # The pieces show the answer, so only hidden words can be asked about.
+            # Cased tokens reveal the answer, so only masked words are scored.
             if not block.masked:
                 KnowledgeMasking().label(block)
             scored &= block.tokens == block.vocabulary.special["mask"]

@@ -1,4 +1,4 @@
-"""Knowledge masking: recover hidden words, phrases and named entities."""
+"""Knowledge masking: predict masked words, phrases and named entities."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -17,19 +17,19 @@ from ernie_jax.data.objective import Objective
 from ernie_jax.data.schema import UNSCORED, Head
 from ernie_jax.errors import UserError, require_at_least
 
-_inlined = numba.njit(inline="always")  # A call for each unit would cost as much as hiding it.
+_inlined = numba.njit(inline="always")  # A call for each unit would cost as much as masking it.
 
 
 @dataclass(frozen=True, kw_only=True)
 class KnowledgeMasking(Objective):
     name = "knowledge_masking"
     level = "vocabulary"
-    # The flags that a token must have to begin what is hidden whole.
+    # The flag that marks the first token of a unit, which is masked as a whole.
     unit: ClassVar[int] = UNIT_START
     rate: float = MASKING_RATE
-    mask_share: float = 0.8  # Of the hidden units. Half of the others become random pieces.
-    candidates: int = 0  # For a sampled softmax over so many pieces. 0 is the whole vocabulary.
-    # Whether an example whose budget fits none of its units still has one hidden, at times.
+    mask_share: float = 0.8  # Of the masked units. Half of the others become random tokens.
+    candidates: int = 0  # The size of a sampled softmax, or 0 for the whole vocabulary.
+    # Whether an example too short for any unit to fit its budget may still have one masked.
     mask_short: bool = True
 
     def __post_init__(self) -> None:
@@ -41,7 +41,7 @@ class KnowledgeMasking(Objective):
 
     @property
     def fates(self) -> tuple[float, float]:
-        """The shares of the hidden units that become [MASK], and random pieces. The rest stay."""
+        """The probabilities that a unit becomes [MASK] or random tokens; otherwise it is kept."""
         return float(self.mask_share), (1 - self.mask_share) / 2
 
     def classes(self, corpus: Corpus) -> Sequence[str]:
@@ -49,7 +49,7 @@ class KnowledgeMasking(Objective):
 
     def missing(self, counts: Counter[str]) -> str | None:
         are_all_short = counts["unmaskable_documents"] == counts["documents"]
-        # At any rate, a lone word leaves nothing to guess it from.
+        # Whatever the rate, a one-word document has no context to predict from.
         are_lone = counts["words"] <= counts["documents"]
         if are_all_short and (are_lone if self.mask_short else self.rate <= MASKING_RATE):
             return f"every document is too short to hide a word in {self.rate:.0%} of it"
@@ -61,18 +61,18 @@ class KnowledgeMasking(Objective):
 
     def label(self, block: Block) -> Ints:
         labels = np.full_like(block.tokens, UNSCORED)
-        pieces = block.vocabulary.special["mask"], block.vocabulary.ordinary, *self.fates
+        policy = block.vocabulary.special["mask"], block.vocabulary.ordinary, *self.fates
         examples = block.starts, block.ends, block.keys
         slots = Head(self.name, self.level, 0, share=self.rate).slots(labels.shape[1])
-        room = slots * self.mask_short
-        _mask(block.tokens, labels, block.flags, examples, pieces, self.unit, self.rate, room)
+        limit = slots * self.mask_short
+        _mask(block.tokens, labels, block.flags, examples, policy, self.unit, self.rate, limit)
         block.masked = True
         return labels
 
 
 @dataclass(frozen=True, kw_only=True)
 class TokenMasking(KnowledgeMasking):
-    """BERT's objective, as a baseline: each piece is hidden alone."""
+    """BERT's objective, as a baseline: each token is masked independently."""
 
     name = "token_masking"
     unit = 0
@@ -84,47 +84,47 @@ def _mask(
     labels: Ints,
     flags: np.ndarray,
     examples: tuple,
-    pieces: tuple,
+    policy: tuple,
     unit: int,
     rate: float,
-    room: int,
+    limit: int,
 ) -> None:
-    """Examples that their budgets leave whole may fill a row up to `room` labels."""
+    """Masks units in place. Short examples get one only while the row has under `limit` labels."""
     starts, ends, keys = examples
     units = np.empty(tokens.shape[1], np.int64)
-    is_whole = np.empty(starts.shape[1], np.bool_)
+    unmasked = np.empty(starts.shape[1], np.bool_)
     for row in range(len(tokens)):
-        spare, text, scored, marks = room, tokens[row], labels[row], flags[row]
+        free, text, scored, bits = limit, tokens[row], labels[row], flags[row]
         for slot in range(starts.shape[1]):
             first, last, key = starts[row, slot], ends[row, slot], keys[row, slot]
             # Rounding down keeps the row within the head's slots. Counting [CLS] and [SEP]
             # makes up for it on average.
-            budget, count = int(rate * (last - first)), _list(units, marks, first, last, unit)
-            is_whole[slot] = count > 0
+            budget, count = int(rate * (last - first)), _list_units(units, bits, first, last, unit)
+            unmasked[slot] = count > 0
             while budget and count:
                 draw = mix(key, np.uint64(count))
                 pick = int(fraction(draw) * count)
                 count -= 1
                 start, units[pick] = units[pick], units[count]
-                size = _size(marks, start, unit)
+                size = _unit_length(bits, start, unit)
                 if size <= budget:
-                    budget, spare, is_whole[slot] = budget - size, spare - size, False
-                    _hide(text, scored, start, size, draw, pieces)
+                    budget, free, unmasked[slot] = budget - size, free - size, False
+                    _corrupt(text, scored, start, size, draw, policy)
         for slot in range(starts.shape[1]):
-            if is_whole[slot]:
-                count = _list(units, marks, starts[row, slot], ends[row, slot], unit)
+            if unmasked[slot]:
+                count = _list_units(units, bits, starts[row, slot], ends[row, slot], unit)
                 draw = mix(keys[row, slot], np.uint64(0))
-                # Each unit has the chance `rate`, or an equal one if they are too many for that.
+                # Each unit has probability `rate`, or 1 / count if that is smaller.
                 pick = int(fraction(draw) * max(1 / rate, count))
-                size = _size(marks, units[pick], unit) if pick < count else 0
-                if 0 < size <= spare:
-                    spare -= size
-                    _hide(text, scored, units[pick], size, draw, pieces)
+                size = _unit_length(bits, units[pick], unit) if pick < count else 0
+                if 0 < size <= free:
+                    free -= size
+                    _corrupt(text, scored, units[pick], size, draw, policy)
 
 
 @_inlined
-def _list(units: Indices, flags: np.ndarray, first: int, last: int, unit: int) -> int:
-    """Fills `units` with their starts, and counts them."""
+def _list_units(units: Indices, flags: np.ndarray, first: int, last: int, unit: int) -> int:
+    """Fills `units` with the start of each unit, and returns their number."""
     count = 0
     for i in range(first, last):
         units[count] = i
@@ -133,7 +133,7 @@ def _list(units: Indices, flags: np.ndarray, first: int, last: int, unit: int) -
 
 
 @_inlined
-def _size(flags: np.ndarray, start: int, unit: int) -> int:
+def _unit_length(flags: np.ndarray, start: int, unit: int) -> int:
     end = start + 1
     while flags[end] & unit != unit and not flags[end] & SPECIAL:
         end += 1
@@ -141,14 +141,14 @@ def _size(flags: np.ndarray, start: int, unit: int) -> int:
 
 
 @_inlined
-def _hide(tokens: Ints, labels: Ints, start: int, size: int, draw: Any, pieces: tuple) -> None:
-    mask, ordinary, masked, replaced = pieces
-    # One fate for the unit, or its kept pieces would give the others away.
-    fate = fraction(mix(draw, np.uint64(0)))
+def _corrupt(tokens: Ints, labels: Ints, start: int, size: int, draw: Any, policy: tuple) -> None:
+    mask_id, ordinary, mask_prob, random_prob = policy
+    # The whole unit gets one action, or its kept tokens would reveal the others.
+    action = fraction(mix(draw, np.uint64(0)))
     for i in range(start, start + size):
         labels[i] = tokens[i]
-        if fate < masked:
-            tokens[i] = mask
-        elif fate < masked + replaced:
+        if action < mask_prob:
+            tokens[i] = mask_id
+        elif action < mask_prob + random_prob:
             choice = fraction(mix(draw, np.uint64(1 + i - start)))
             tokens[i] = ordinary[int(choice * len(ordinary))]

@@ -1,4 +1,4 @@
-"""Replaced-token detection, ELECTRA's objective: spot the pieces that a generator put in."""
+"""Replaced-token detection, ELECTRA's objective: find the tokens that a generator replaced."""
 
 from dataclasses import dataclass, replace
 
@@ -9,11 +9,11 @@ from ernie_jax.tasks.word_aware.knowledge_masking import TokenMasking
 
 @dataclass(frozen=True, kw_only=True)
 class ReplacedToken(TokenMasking):
-    """The labels are the generator's. The detector's follow from what it draws."""
+    """Labels the generator's targets; its samples determine the discriminator's labels."""
 
     name = "replaced_token"
     mask_share: float = 0.85
-    weight: float = 50.0  # Of the detector's loss; the generator's is 1.
+    weight: float = 50.0  # The weight of the discriminator's loss; the generator's is 1.
 
     @property
     def fates(self) -> tuple[float, float]:

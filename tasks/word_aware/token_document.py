@@ -37,25 +37,25 @@ class TokenDocument(Objective):
 
     def label(self, block: Block) -> Ints:
         labels = np.empty_like(block.tokens)
-        _follow_uses(block.flags, block.next_use, labels)
+        _label_recurring(block.flags, block.next_use, labels)
         return labels
 
 
 @kernel
-def _follow_uses(flags: np.ndarray, next_use: Ints, labels: Ints) -> None:
-    """A word occurs elsewhere if the ring of its uses leaves the example before it closes."""
+def _label_recurring(flags: np.ndarray, next_use: Ints, labels: Ints) -> None:
+    """A word occurs elsewhere if the cycle of its occurrences leaves the example."""
     length = flags.shape[1]
     leaves = np.empty(length + 1, np.int32)
     for row in range(len(flags)):
         leaves[:], leaves[OUTSIDE] = 0, 1
-        # Most links point right, so a few sweeps settle all, with no branch to mispredict.
+        # Most links point right, so a few sweeps converge, with no branch to mispredict.
         changed = 1
         while changed:
             changed = 0
             for i in range(length - 1, -1, -1):
-                found = leaves[next_use[row, i]]
-                changed |= found ^ leaves[i]
-                leaves[i] = found
+                next_leaves = leaves[next_use[row, i]]
+                changed |= next_leaves ^ leaves[i]
+                leaves[i] = next_leaves
         word = 0
         for i in range(length):
             word = max(word, i * (flags[row, i] & WORD_START != 0))

@@ -1,4 +1,4 @@
-"""From documents to a shard. It sees nothing but its documents and what the sample fitted."""
+"""Turning documents into a shard, using only them and what was fitted on the corpus sample."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ _NO_PAIRS = np.empty((0, 5), np.int64)
 
 @dataclass(frozen=True)
 class Fitted:
-    """All that shards share."""
+    """The state that is fitted once on a sample of the corpus, and shared by all shards."""
 
     vocabulary: Vocabulary
     phrases: Keys
@@ -47,7 +47,7 @@ class Fitted:
 
 
 def sentences_of(documents: Sequence[Document]) -> tuple[list[str], Indices, Indices]:
-    """All sentences, and the offsets among them of the documents and of the paragraphs."""
+    """Returns all sentences, with the sentence offsets of the documents and of the paragraphs."""
     split = [split_paragraphs(document.text, document.by_line) for document in documents]
     paragraphs = [paragraph for document in split for paragraph in document]
     return (
@@ -58,7 +58,7 @@ def sentences_of(documents: Sequence[Document]) -> tuple[list[str], Indices, Ind
 
 
 def join(segments: Sequence[str]) -> tuple[Text, Indices]:
-    """The segments as one text, and the character at which each starts."""
+    """Returns the segments joined into one text, and the character offset of each."""
     return Text("".join(segments)), ragged.offsets_of(list(map(len, segments)))
 
 
@@ -75,9 +75,9 @@ def annotate_text(
     first = np.array([pair.first for pair in pairs], np.int64)
     second = len(sentences) + np.arange(len(pairs))
     markers = np.array([pair.marker for pair in pairs], np.int64)
-    marked = encoded.pairs(first, second, second + 1, markers)
+    marker_pairs = encoded.pairs(first, second, second + 1, markers)
 
-    ranked = _NO_PAIRS
+    title_pairs = _NO_PAIRS
     if any(titles):
         title = len(sentences) + len(pairs) + np.arange(len(titles))
         lead, lead_end = firsts[:-1], np.minimum(firsts[:-1] + _SENTENCES_IN_LEAD, firsts[1:])
@@ -90,12 +90,12 @@ def annotate_text(
             groups,
             key,
         ).T
-        ranked = encoded.pairs(title[query], lead[result], lead_end[result], label)
-    return encoded.shard(paragraphs, groups, marked, ranked)
+        title_pairs = encoded.pairs(title[query], lead[result], lead_end[result], label)
+    return encoded.shard(paragraphs, groups, marker_pairs, title_pairs)
 
 
 def annotate_clicks(rows: Sequence[Document], groups: Indices, fitted: Fitted) -> Shard:
-    """A shard with no documents, only pairs."""
+    """Builds a shard from a click log. It has relevance pairs and no documents."""
     queries, results = [row.title for row in rows], [row.text for row in rows]
     encoded = _Encoded([text + "\n" for text in queries + results], np.zeros(1, np.int64), fitted)
     clicked = np.array([row.clicked for row in rows])
@@ -111,37 +111,37 @@ def _keys(texts: Sequence[str]) -> Keys:
 
 
 class _Encoded:
-    """Segments as marked tokens: the documents' sentences first, then any other texts."""
+    """Tokenized, annotated segments: the documents' sentences first, then any other texts."""
 
     def __init__(
         self,
         segments: Sequence[str],
         documents: Indices,
         fitted: Fitted,
-        given: Sequence[Sequence[int]] = (),
+        entity_spans: Sequence[Sequence[int]] = (),
     ) -> None:
         encoder = encoder_for(fitted.vocabulary)
         text, starts = join(list(map(encoder.spaced, segments)))
-        self.words, entities = fitted.entities.find(text, starts, documents, given)
-        ids, places = encoder.encode(
+        self.words, entities = fitted.entities.find(text, starts, documents, entity_spans)
+        ids, char_starts = encoder.encode(
             text, np.append(starts[documents], starts[documents[-1] + 1 :])
         )
         self.tokens = ids.astype(np.uint16 if len(fitted.vocabulary.pieces) <= 1 << 16 else "u4")
-        self.bounds = np.searchsorted(places, starts)
+        self.bounds = np.searchsorted(char_starts, starts)
         self.documents = documents
         self.flags, self.next_use = mark_pieces(
-            self.words, entities, fitted.phrases, places, self.bounds[documents]
+            self.words, entities, fitted.phrases, char_starts, self.bounds[documents]
         )
 
     def pairs(self, first: Indices, second: Indices, end: Indices, labels: Indices) -> Indices:
-        """Rows for the segment `first` with the segments from `second` up to `end`."""
+        """Returns rows that pair segment `first` with the segments from `second` up to `end`."""
         spans = self.bounds[np.stack([first, first + 1, second, end], 1)]
-        filled = (spans[:, 1] > spans[:, 0]) & (spans[:, 3] > spans[:, 2])
-        rows: Indices = np.column_stack([spans, labels])[filled]
+        non_empty = (spans[:, 1] > spans[:, 0]) & (spans[:, 3] > spans[:, 2])
+        rows: Indices = np.column_stack([spans, labels])[non_empty]
         return rows
 
     def shard(
-        self, paragraphs: Indices, groups: Indices, marked: Indices, ranked: Indices
+        self, paragraphs: Indices, groups: Indices, marker_pairs: Indices, title_pairs: Indices
     ) -> Shard:
         # A tokenizer may drop all of a sentence's characters, or all of a document's.
         sentences = np.unique(self.bounds[: self.documents[-1] + 1])
@@ -149,4 +149,4 @@ class _Encoded:
         documents, groups = np.unique(firsts), groups[np.diff(firsts) > 0]
         paragraphs = np.unique(np.searchsorted(sentences, self.bounds[paragraphs]))
         by_token = self.tokens, self.flags, self.next_use
-        return Shard(*by_token, sentences, paragraphs, documents, groups, marked, ranked)
+        return Shard(*by_token, sentences, paragraphs, documents, groups, marker_pairs, title_pairs)

@@ -1,4 +1,4 @@
-"""Which words are named entities: by rule, from a list, from the input, or by spaCy."""
+"""Finding named entities: by rule, from a list of names, from the input's spans, or with spaCy."""
 
 import itertools
 from collections.abc import Sequence
@@ -17,15 +17,15 @@ from ernie_jax.corpus.hashing import Indices
 
 class Entities(NamedTuple):
     inside: Mask  # The word is part of an entity.
-    continues: Mask  # The word before it is part of the same one.
+    continues: Mask  # The previous word is part of the same entity.
 
 
 @dataclass(frozen=True)
 class EntityFinder:
-    """Plain values, so that it reaches any worker and its `repr` tells it from any other."""
+    """Holds only plain values, so that workers can receive it and its `repr` identifies it."""
 
     rules: bool = True
-    names: str = ""  # One a line.
+    names: str = ""  # One name on each line.
     pipeline: str = ""
     pipeline_version: str = ""
 
@@ -37,12 +37,12 @@ class EntityFinder:
         return cls(rules, listed, *(entity_spacy.identify(str(pipeline)) if pipeline else ()))
 
     def find(
-        self, text: Text, sentences: Indices, documents: Indices, given: Sequence[Sequence[int]]
+        self, text: Text, sentences: Indices, documents: Indices, inputs: Sequence[Sequence[int]]
     ) -> tuple[Words, Entities]:
-        """`documents` index `sentences`, which index `text`. `given` is each document's spans."""
-        found = [_placed(given, text, sentences[documents[:-1]])]
+        """Returns words and entities. `documents` indexes `sentences`, which indexes `text`."""
+        found = [_locate_spans(inputs, text, sentences[documents[:-1]])]
         if self.names:
-            found.append(self._list.find(text))
+            found.append(self._name_list.find(text))
         if self.pipeline:
             pipeline = entity_spacy.load(self.pipeline, self.pipeline_version)
             found.append(entity_spacy.find(pipeline, text.string, sentences[: documents[-1] + 1]))
@@ -58,19 +58,19 @@ class EntityFinder:
         return words, Entities(inside, continues & ~words.opens_sentence)
 
     @cached_property
-    def _list(self) -> NameList:
+    def _name_list(self) -> NameList:
         return NameList(self.names.split("\n"))
 
 
-def _placed(given: Sequence[Sequence[int]], text: Text, documents: Indices) -> Indices:
-    """Spans that count no white space, from their document's start, as characters of `text`."""
-    if not any(given):
+def _locate_spans(inputs: Sequence[Sequence[int]], text: Text, documents: Indices) -> Indices:
+    """Converts each document's spans, which do not count white space, to offsets in `text`."""
+    if not any(inputs):
         return np.empty((0, 2), np.int64)
-    ink = np.flatnonzero(text.table([not c.isspace() for c in text.characters], bool)[text.codes])
-    firsts = np.repeat(np.searchsorted(ink, documents), [len(bounds) for bounds in given])
-    spans = (firsts + np.fromiter(itertools.chain(*given), np.int64)).reshape(-1, 2)
+    chars = np.flatnonzero(text.table([not c.isspace() for c in text.characters], bool)[text.codes])
+    firsts = np.repeat(np.searchsorted(chars, documents), [len(bounds) for bounds in inputs])
+    spans = (firsts + np.fromiter(itertools.chain(*inputs), np.int64)).reshape(-1, 2)
     starts, ends = spans[spans[:, 1] > spans[:, 0]].T
-    return np.stack([ink.take(starts, mode="clip"), ink.take(ends - 1, mode="clip") + 1], 1)
+    return np.stack([chars.take(starts, mode="clip"), chars.take(ends - 1, mode="clip") + 1], 1)
 
 
 def _covered(starts: Indices, ends: Indices, size: int) -> Mask:

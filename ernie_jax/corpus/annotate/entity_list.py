@@ -17,7 +17,7 @@ _COLUMN = Column(("name", "entity", "term", "text"))
 
 
 def read_names(name: str, encoding: str) -> list[str]:
-    """One a line, before any tab; or a table's `name` column."""
+    """Reads one name from each line, up to any tab, or from a table's `name` column."""
     path = files.path_of(name)
     if lines.suffix_of(path) in formats.SUFFIXES:
         cells = (str(cell or "") for _, (cell,) in formats.read_rows(path, [_COLUMN], encoding))
@@ -29,13 +29,13 @@ def read_names(name: str, encoding: str) -> list[str]:
 
 
 class NameList:
-    """A trie of hashes, walked from every place in a text at once."""
+    """A trie of hashed names, matched from every position of a text at once."""
 
     def __init__(self, names: Sequence[str]) -> None:
         starts, _, keys = find_atoms(Text("\n".join(names)))
         bounds = np.searchsorted(starts, ragged.offsets_of([len(name) + 1 for name in names]))
         at, ends, state = bounds[:-1] + 1, bounds[1:], keys[bounds[:-1]]
-        # For each length, the keys of the names' openings, and of the whole names.
+        # For each length, the keys of the names' prefixes and of the complete names.
         self._levels: list[tuple[Keys, Keys]] = []
         while len(at):
             self._levels.append((np.unique(state), np.unique(state[at == ends])))
@@ -43,21 +43,21 @@ class NameList:
             at, ends, state = at[more] + 1, ends[more], mix(state[more], keys[at[more]])
 
     def find(self, text: Text) -> Indices:
-        """The first and last + 1 character of every occurrence, in any letter case."""
+        """Returns the (start, end) character span of every occurrence, ignoring letter case."""
         starts, ends, keys = find_atoms(text)
-        first, state, found = np.arange(len(keys)), keys, []
-        for length, (openings, names) in enumerate(self._levels, 1):
-            alive = _among(state, openings)
+        first, state, spans = np.arange(len(keys)), keys, []
+        for length, (prefixes, names) in enumerate(self._levels, 1):
+            alive = _isin_sorted(state, prefixes)
             first, state = first[alive], state[alive]
-            whole = first[_among(state, names)]
-            found.append(np.stack([starts[whole], ends[whole + length - 1]], 1))
+            matched = first[_isin_sorted(state, names)]
+            spans.append(np.stack([starts[matched], ends[matched + length - 1]], 1))
             more = first + length < len(keys)
             first, state = first[more], mix(state[more], keys[first[more] + length])
-        return np.concatenate(found)
+        return np.concatenate(spans)
 
 
-def _among(keys: Keys, ordered: Keys) -> Mask:
+def _isin_sorted(keys: Keys, ordered: Keys) -> Mask:
     if not len(ordered):
         return np.zeros(len(keys), np.bool_)
-    found: Mask = ordered.take(np.searchsorted(ordered, keys), mode="clip") == keys
-    return found
+    is_member: Mask = ordered.take(np.searchsorted(ordered, keys), mode="clip") == keys
+    return is_member

@@ -7,7 +7,7 @@ import numpy as np
 from ernie_jax.corpus.annotate.words import HANZI, LOWER, UPPER, Mask, Words, keys_of
 
 _NEVER_NAMES = "i i'm i'd i'll i've rt"
-# These are capitalized by custom, and are names only beside another.
+# These are capitalized by convention, and count as names only next to another name.
 _NOT_ALONE = """
     monday tuesday wednesday thursday friday saturday sunday january february march april may june
     july august september october november december jan feb aug sep sept oct nov dec am pm ok lol
@@ -28,7 +28,7 @@ _CHINESE_ENDINGS = """
     大厦 大楼 中心 水库 电视台 博物馆 动物园 海军 陆军 空军 舰队 议会 协会 委员会 街道 群岛 半岛
     山脉 王国 帝国
 """
-# Characters that spell foreign names, which jieba often leaves over at either end.
+# Characters that transliterate foreign names, which jieba often splits off at either end.
 _CHINESE_SYLLABLES = """
     斯 尔 姆 曼 茨 夫 克 特 德 尼 拉 利 亚 纳 诺 布 罗 卡 塔 瓦 洛 科 哈 兹 普 格 奥 阿 伊 埃 莫
     纽 娜
@@ -36,48 +36,48 @@ _CHINESE_SYLLABLES = """
 
 
 def find_names(words: Words) -> Mask:
-    """Which words are part of a name. Neighbours in a sentence are parts of the same one."""
+    """Returns which words are in a name. Adjacent ones in a sentence belong to the same name."""
     keys = np.empty(words.types.max(initial=0) + 1, np.uint64)
     keys[words.types] = words.keys
 
-    def among(choices: str) -> Mask:
+    def is_one_of(choices: str) -> Mask:
         return np.isin(keys, keys_of(choices))[words.types]
 
-    names = _capitalized(words, among)
+    names = _capitalized(words, is_one_of)
     if (words.kinds == HANZI).any():
-        names |= _chinese(words, among)
-    names |= _after(names, words) & _before(names, words) & among(_INSIDE_NAMES)
+        names |= _chinese(words, is_one_of)
+    names |= _after(names, words) & _before(names, words) & is_one_of(_INSIDE_NAMES)
     return names
 
 
-def _capitalized(words: Words, among: Callable[[str], Mask]) -> Mask:
+def _capitalized(words: Words, is_one_of: Callable[[str], Mask]) -> Mask:
     capital = words.kinds == UPPER
-    opens = words.opens_sentence | np.roll(among(_OPENERS), 1)
-    # Above 0 for a word that is mostly capitalized where it need not be.
+    opens = words.opens_sentence | np.roll(is_one_of(_OPENERS), 1)
+    # Positive for a word that is usually capitalized even in the middle of a sentence.
     tally = np.bincount(words.types, (capital & ~opens).astype(np.int8) - (words.kinds == LOWER))
     votes = np.sign(tally).astype(np.int8)[words.types]
-    capital &= ~among(_NEVER_NAMES) & ~np.roll(among("@"), 1)
+    capital &= ~is_one_of(_NEVER_NAMES) & ~np.roll(is_one_of("@"), 1)
     names: Mask = capital & (~opens | (votes > 0))
     # Unless it is known as a common word, a first word belongs to the name that follows it.
     names |= capital & (votes == 0) & _before(names, words)
-    company = names | among(_INSIDE_NAMES)
-    alone = ~_after(company, words) & ~_before(company, words)
-    doubtful = (votes < 0) | among(_NOT_ALONE) | (words.ends - words.starts == 1)
+    in_name = names | is_one_of(_INSIDE_NAMES)
+    alone = ~_after(in_name, words) & ~_before(in_name, words)
+    doubtful = (votes < 0) | is_one_of(_NOT_ALONE) | (words.ends - words.starts == 1)
     return names & ~(alone & doubtful)
 
 
-def _chinese(words: Words, among: Callable[[str], Mask]) -> Mask:
-    names: Mask = words.chinese_names & (words.ends - words.starts > 1) & ~among(_CHINESE_NOUNS)
-    parts = among(_CHINESE_SYLLABLES) | words.chinese_names & (words.ends - words.starts == 1)
+def _chinese(words: Words, is_one_of: Callable[[str], Mask]) -> Mask:
+    names: Mask = words.chinese_names & (words.ends - words.starts > 1) & ~is_one_of(_CHINESE_NOUNS)
+    parts = is_one_of(_CHINESE_SYLLABLES) | words.chinese_names & (words.ends - words.starts == 1)
     names |= parts & (_after(names, words) | _before(names, words))
     # In 约翰·史密斯, both sides are names whatever their tags.
-    dots = among("·")
+    dots = is_one_of("·")
     names |= (words.kinds == HANZI) & (_after(dots, words) | _before(dots, words))
-    return names | (among(_CHINESE_ENDINGS) & _after(names, words))
+    return names | (is_one_of(_CHINESE_ENDINGS) & _after(names, words))
 
 
 def _after(marked: Mask, words: Words) -> Mask:
-    """Which words come right after a marked one in their sentence."""
+    """Returns which words directly follow a marked word in the same sentence."""
     return np.roll(marked, 1) & ~words.opens_sentence
 
 

@@ -1,4 +1,4 @@
-"""Entities from a spaCy pipeline."""
+"""Finding entities with a spaCy pipeline."""
 
 import itertools
 from functools import lru_cache
@@ -11,11 +11,11 @@ from ernie_jax.corpus.hashing import Indices, key_of
 from ernie_jax.errors import UserError
 
 # Text with no punctuation can make a sentence of any length, and spaCy's memory grows with it.
-_LONGEST_TEXT = 20_000
+_MAX_CHARACTERS = 20_000
 
 
 def identify(name: str) -> tuple[str, str]:
-    """The pipeline's name for any worker, and a version that changes whenever it may have."""
+    """Returns a name that any worker can load, and a version that changes with the pipeline."""
     folder, stamps = Path(name).expanduser(), []
     if folder.is_dir():
         name = str(folder.resolve())
@@ -28,7 +28,7 @@ def identify(name: str) -> tuple[str, str]:
 
 @lru_cache(maxsize=1)
 def load(name: str, version: str) -> Any:
-    """Once a worker. The version tells a pipeline from the next one at the same path."""
+    """Loads a pipeline once per worker. `version` only keys the cache, as a path can be reused."""
     try:
         import spacy
     except ImportError:
@@ -41,11 +41,11 @@ def load(name: str, version: str) -> Any:
 
 
 def find(pipeline: Any, text: str, sentences: Indices) -> Indices:
-    """The first and last + 1 character of each entity. `sentences` are their bounds."""
+    """Returns each entity's (start, end) character span. `sentences` holds sentence offsets."""
     parts = (
-        (text[start : min(start + _LONGEST_TEXT, end)], start)
+        (text[start : min(start + _MAX_CHARACTERS, end)], start)
         for first, end in itertools.pairwise(sentences.tolist())
-        for start in range(first, end, _LONGEST_TEXT)
+        for start in range(first, end, _MAX_CHARACTERS)
     )
     spans = [
         (start + entity.start_char, start + entity.end_char)

@@ -53,7 +53,7 @@ _LOOKS_MARKED = re.compile(
 
 
 def find_marker(sentence: str) -> tuple[int, int]:
-    """The class of the sentence's opening marker, and where the text after it starts."""
+    """Returns the class of the sentence's opening marker, and the offset of the text after it."""
     if match := _OPENING.match(sentence):
         marker = " ".join((match[1] or match[2] or match[3]).lower().split())
         if marker in _CLASSES:
@@ -62,5 +62,5 @@ def find_marker(sentence: str) -> tuple[int, int]:
 
 
 def looks_marked(sentence: str) -> bool:
-    """Whether the sentence opens with a marker's words, punctuated as a marker or not."""
+    """Returns whether the sentence starts with a marker's words, whatever the punctuation."""
     return _LOOKS_MARKED.match(sentence) is not None

@@ -10,7 +10,7 @@ _BLANK_LINE = re.compile(r"\n(\s*\n)")
 # The lengths of hard-wrapped lines, in bytes so that Chinese characters count as wide.
 _WRAPPED = range(35, 161)
 _SENTENCE_END = re.compile(r"[.!?…。！？।؟]\W*$")
-# sentencex ends no sentence between such marks, however far apart they are.
+# sentencex never ends a sentence between a pair of these marks, however far apart they are.
 _OPENERS, _CLOSERS = "\"'`“‘«„»‹「《(（[{<", "\"'`”’»“«›」》)）]}>"
 _ENCLOSED = (
     # An apostrophe neither opens nor closes a quotation.
@@ -20,17 +20,17 @@ _ENCLOSED = (
 _QUOTATION = re.compile("|".join(_ENCLOSED))
 _INNER_STOP = re.compile(r"[.!?…।؟。！？](?:(?<=[。！？])|\W{0,8}\s)\W{0,8}\w")
 # A quotation of fewer bytes is part of the sentence that reports it.
-_LONG_QUOTATION = 60
+_LONG_QUOTATION_BYTES = 60
 _CHINESE_STOP = re.compile(r"[。！？]+[”’」』）》】]*\s*(?=[^\W_])")
 
 
 def split_sentences(text: str, by_line: bool = False) -> list[str]:
-    """Sentences with the white space after them, which join to the text and a line end."""
+    """Returns the sentences with their trailing white space; joined, they are `text` + newline."""
     return [sentence for paragraph in split_paragraphs(text, by_line) for sentence in paragraph]
 
 
 def split_paragraphs(text: str, by_line: bool = False) -> list[list[str]]:
-    """Each paragraph's sentences. A paragraph of one sentence is joined to a neighbour."""
+    """Returns each paragraph's sentences. A one-sentence paragraph is merged into a neighbour."""
     if by_line:
         return [[line + "\n" for line in text.split("\n")]]
     paragraphs: list[list[str]] = []
@@ -62,30 +62,30 @@ def _segment(paragraph: str) -> list[str]:
 
 
 def _missed_ends(paragraph: str) -> list[int]:
-    """Within long quotations, and at Chinese stops before a digit or a Latin letter."""
+    """Finds ends in long quotations, and at Chinese stops before Latin text or digits."""
     stops = () if paragraph.isascii() else _CHINESE_STOP.finditer(paragraph)
     ends, inner = {stop.start(): stop.end() for stop in stops}, []
     for quotation in _QUOTATION.finditer(paragraph):
         start, quoted = quotation.start() + 1, quotation[0][1:-1].rstrip()
         for at in range(start, quotation.end()) if ends else ():
             ends.pop(at, None)
-        if len(quoted.encode()) >= _LONG_QUOTATION and _INNER_STOP.search(quoted):
+        if len(quoted.encode()) >= _LONG_QUOTATION_BYTES and _INNER_STOP.search(quoted):
             inner += list(itertools.accumulate(map(len, _segment(quoted)), initial=start))[1:-1]
     return [*ends.values(), *inner]
 
 
 def are_sentences(lines: Sequence[str]) -> bool:
-    """Whether nearly every line is one sentence: neither a paragraph nor a wrapped part of one."""
+    """Returns whether nearly every line is one sentence, not a paragraph or a wrapped line."""
     ended = sum(bool(_SENTENCE_END.search(line.rstrip()[-5:])) for line in lines)
     if ended < 0.7 * len(lines):
         return False
-    # Our own rules cut some sentences in two, but seldom in three.
+    # Our own rules split some sentences in two, but seldom in three.
     counts = [len(split_sentences(line[:2000].strip())) for line in lines]
     return counts.count(1) >= 0.75 * len(lines) and sum(counts) <= 1.3 * len(lines)
 
 
 def _paragraphs(lines: list[str]) -> Iterator[str]:
-    """A line ends a paragraph, unless it was wrapped or the next goes on in lower case."""
+    """Yields paragraphs. A line ends one unless it was wrapped or the next starts in lower case."""
     is_narrow = all(len(line.encode()) < _WRAPPED.stop for line in lines)
     start = 0
     for end, following in enumerate([*lines[1:], ""], 1):

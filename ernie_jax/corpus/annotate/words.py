@@ -1,4 +1,4 @@
-"""Finding the words of a long text, as arrays."""
+"""Splitting a long text into words, held as arrays."""
 
 import re
 import unicodedata
@@ -14,7 +14,7 @@ from ernie_jax.io.text import HAN
 
 Mask = NDArray[np.bool_]
 
-# A word has the kind of its first character.
+# Character kinds. A word has the kind of its first character.
 SPACE, SYMBOL, APOSTROPHE, ACCENT, CASELESS, LOWER, UPPER, HANZI = range(8)
 
 _HAN_RUN = re.compile(f"[{HAN}]+")
@@ -25,7 +25,7 @@ _NAME_TAGS = frozenset({"nr", "nrt", "nrfg", "ns", "nt"})
 
 
 class Text:
-    """A string and its code points. Tables by code point cover only those that occur."""
+    """A string and its code points. Lookup tables cover only the code points that occur."""
 
     def __init__(self, string: str) -> None:
         self.string = string
@@ -33,7 +33,7 @@ class Text:
         self.alphabet = np.flatnonzero(_present(self.codes))
 
     def table(self, values: list[int], dtype: type) -> np.ndarray:
-        """A table by code point, from a value for each of `self.characters`."""
+        """Builds a lookup table by code point, from one value for each of `self.characters`."""
         table: np.ndarray = np.zeros(self.alphabet.max(initial=0) + 1, dtype)
         table[self.alphabet] = values
         return table
@@ -66,13 +66,13 @@ class Words:
 
     @cached_property
     def types(self) -> Indices:
-        """`keys` as small numbers."""
+        """A dense integer id for each word, equal where `keys` are equal."""
         numbers: Indices = factorize(self.keys)[0]
         return numbers
 
 
 def find_words(text: Text, sentence_starts: Indices, cuts: Indices = _NO_CUTS) -> Words:
-    """In a script without spaces, words also part at the characters `cuts`."""
+    """Splits a text into words. In scripts without spaces, it also splits at the offsets `cuts`."""
     kinds = text.table([_kind(character) for character in text.characters], np.uint8)
     breaks = np.zeros(len(text.codes) + 1, np.bool_)
     names = np.zeros_like(breaks)
@@ -84,15 +84,15 @@ def find_words(text: Text, sentence_starts: Indices, cuts: Indices = _NO_CUTS) -
         cuts = cuts[(cuts > 0) & (cuts < len(text.codes))]
         unspaced = text.table([bool(_UNSPACED.match(c)) for c in text.characters], np.bool_)
         breaks[cuts[unspaced[text.codes[cuts]] | unspaced[text.codes[cuts - 1]]]] = True
-    starts, ends, keys = _scan(text.codes, kinds, _folded(text), breaks)
+    starts, ends, keys = _scan(text.codes, kinds, _case_folding(text), breaks)
     sentences = np.searchsorted(starts, sentence_starts)
     return Words(starts, ends, keys, kinds[text.codes[starts]], names[starts], sentences)
 
 
 def find_atoms(text: Text) -> tuple[Indices, Indices, Keys]:
-    """The starts, ends and keys of the smallest stretches that a name can be made of.
+    """Returns the starts, ends and keys of the atoms: the smallest spans that names are made of.
 
-    Unlike words, they are the same in any context: "Ada's" has "Ada", and 北京 is two.
+    Unlike words, atoms do not depend on context: "Ada's" contains "Ada", and 北京 is two atoms.
     """
     alone = [c in "'’" or _UNSPACED.match(c) for c in text.characters]
     kinds = [SYMBOL if a else _kind(c) for a, c in zip(alone, text.characters, strict=True)]
@@ -100,19 +100,19 @@ def find_atoms(text: Text) -> tuple[Indices, Indices, Keys]:
 
 
 def keys_of(words: str) -> Keys:
-    """The keys of words that spaces set apart, Chinese ones too."""
+    """Returns the keys of space-separated words, without segmenting Chinese ones further."""
     text = Text(words)
     return _scan_whole(text, [_kind(character) for character in text.characters])[2]
 
 
 def _scan_whole(text: Text, kinds: list[int]) -> tuple[Indices, Indices, Keys]:
     breaks = np.zeros(len(text.codes) + 1, np.bool_)
-    found: tuple[Indices, Indices, Keys]
-    found = _scan(text.codes, text.table(kinds, np.uint8), _folded(text), breaks)
-    return found
+    scanned: tuple[Indices, Indices, Keys]
+    scanned = _scan(text.codes, text.table(kinds, np.uint8), _case_folding(text), breaks)
+    return scanned
 
 
-def _folded(text: Text) -> NDArray[np.uint32]:
+def _case_folding(text: Text) -> NDArray[np.uint32]:
     return text.table([ord(c.replace("’", "'").lower()[0]) for c in text.characters], np.uint32)
 
 
@@ -129,17 +129,17 @@ def _kind(character: str) -> int:
 
 
 def _chinese_words(text: Text, kinds: NDArray[np.uint8]) -> tuple[Indices, Mask]:
-    """Where each Chinese word starts, and whether it is a name."""
+    """Returns the offset of each Chinese word, and whether it is a name."""
     import rjieba  # Loads its dictionary, which most English text never needs.
 
-    places = np.flatnonzero(kinds[text.codes] == HANZI)
-    apart = np.flatnonzero(np.diff(places) > 1) + 1
-    runs = np.insert(text.codes[places], apart, ord(" ")).tobytes().decode("utf-32-le")
+    positions = np.flatnonzero(kinds[text.codes] == HANZI)
+    apart = np.flatnonzero(np.diff(positions) > 1) + 1
+    runs = np.insert(text.codes[positions], apart, ord(" ")).tobytes().decode("utf-32-le")
     # jieba's dictionary takes these traditional forms of "at" and "after" for surnames.
     runs = runs.replace("於", "于").replace("後", "后")
     tagged = [pair for pair in rjieba.tag(runs) if pair[0] != " "]
     starts = ragged.offsets_of([len(word) for word, _ in tagged])[:-1]
-    return places[starts], np.array([tag in _NAME_TAGS for _, tag in tagged], np.bool_)
+    return positions[starts], np.array([tag in _NAME_TAGS for _, tag in tagged], np.bool_)
 
 
 @kernel

@@ -25,7 +25,7 @@ Counts = dict[_Name, stored.Count]
 
 class ShardRow(TypedDict):
     file: stored.FileName
-    # It also names the shard's copy in the local cache.
+    # The checksum is also the file name of the shard's copy in the local cache.
     checksum: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{16}\Z")]
     counts: Counts
 
@@ -36,7 +36,7 @@ class Splits(TypedDict):
 
 
 class Manifest(TypedDict):
-    """corpus.json."""
+    """The schema of corpus.json."""
 
     version: int
     languages: Counts
@@ -83,8 +83,8 @@ class Corpus:
         }
 
     @classmethod
-    def of(cls, given: "str | Path | Corpus") -> "Corpus":
-        return given if isinstance(given, Corpus) else cls(given)
+    def of(cls, corpus: "str | Path | Corpus") -> "Corpus":
+        return corpus if isinstance(corpus, Corpus) else cls(corpus)
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
@@ -92,13 +92,13 @@ class Corpus:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Equal for corpora with the same content, wherever they lie."""
+        """A hash that is equal for corpora with the same content, wherever they are stored."""
         content = [self.vocabulary.definition, self.manifest["splits"]]
         return xxhash.xxh3_64_hexdigest(json.dumps(content, sort_keys=True).encode())
 
     @cached_property
     def counts(self) -> dict[str, Counter[str]]:
-        """By split, the sums of its shards' counts."""
+        """The totals of the shards' counts, for each split."""
         totals: dict[str, Counter[str]] = {split: Counter() for split in self.shards}
         for split, shards in self.shards.items():
             for shard in shards:

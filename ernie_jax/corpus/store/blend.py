@@ -14,15 +14,15 @@ from ernie_jax.errors import UserError
 from ernie_jax.io import files
 
 Named = str | Path | Corpus
-# One corpus or several, each perhaps written "CORPUS:WEIGHT"; or weights by corpus.
+# One corpus or several, each optionally written "CORPUS:WEIGHT", or a mapping to weights.
 Corpora = Named | Sequence[Named] | Mapping[Any, float]
 Blend = dict[Corpus, float]
 
-_SHARDS_COUNTED = 4
+_SAMPLED_SHARDS = 4
 
 
 def blend_of(corpora: Corpora) -> Blend:
-    """The weights add up to 1."""
+    """Opens the corpora, and returns them with weights normalized to sum to 1."""
     if isinstance(corpora, Mapping):
         pairs = list(corpora.items())
     else:
@@ -48,40 +48,38 @@ def blend_of(corpora: Corpora) -> Blend:
 
 def _split(name: Named) -> tuple[Named, float]:
     match = isinstance(name, str) and re.fullmatch(r"(.+):(-?(?:\d+\.?\d*|\.\d+)(?:e-?\d+)?)", name)
-    # A folder's own name may end that way too.
+    # A folder's real name may also end in a colon and a number.
     if match and not (files.path_of(match[0]) / MANIFEST).exists():
         return match[1], float(match[2])
     return name, 1.0
 
 
 def tokens_per_pass(blend: Blend) -> float:
-    """A pass ends with the corpus that runs out first."""
+    """Returns the number of tokens in one pass, which ends when the first corpus runs out."""
     return min(corpus.counts[TRAIN]["tokens"] / share for corpus, share in blend.items())
 
 
 def sample_text(blend: Blend, tokens: int) -> np.ndarray:
-    """At most so many ids of running text, from a few shards of each corpus."""
-    stretches = []
+    """Returns at most `tokens` token ids of running text, from a few shards of each corpus."""
+    samples = []
     for corpus, share in blend.items():
-        shards = _some_shards(corpus)
+        shards = _sample_shards(corpus)
         for shard in shards:
-            stretches.append(
-                shard.tokens[: shard.sentences[-1]][: int(share * tokens / len(shards))]
-            )
-    return np.concatenate(stretches)
+            samples.append(shard.tokens[: shard.sentences[-1]][: int(share * tokens / len(shards))])
+    return np.concatenate(samples)
 
 
 def token_counts(blend: Blend) -> np.ndarray:
-    """About how often each piece occurs in a million, from a few shards of each corpus."""
+    """Estimates each token's frequency per million, from a few shards of each corpus."""
     total = np.zeros(len(next(iter(blend)).vocabulary.pieces))
     for corpus, share in blend.items():
         counts = np.sum(
-            [np.bincount(s.tokens, minlength=len(total)) for s in _some_shards(corpus)], 0
+            [np.bincount(s.tokens, minlength=len(total)) for s in _sample_shards(corpus)], 0
         )
         total += 1e6 * share * counts / counts.sum()
     return total
 
 
-def _some_shards(corpus: Corpus) -> list[Shard]:
+def _sample_shards(corpus: Corpus) -> list[Shard]:
     shards = corpus.shards[TRAIN]
-    return [info.open() for info in shards[:: -(-len(shards) // _SHARDS_COUNTED)]]
+    return [info.open() for info in shards[:: -(-len(shards) // _SAMPLED_SHARDS)]]

@@ -1,4 +1,4 @@
-"""What a shard can feed, counted when it is written so that planning a run opens no shard."""
+"""Statistics of a shard, counted when it is written so that planning a run opens no shard."""
 
 from collections import Counter
 
@@ -22,11 +22,11 @@ _SHORT_DOCUMENT = 128
 
 
 def distance_anchors(shard: Shard) -> tuple[Indices, Indices]:
-    """Sentences that can open a pair of every distance, and their documents, group by group.
+    """Returns the anchors for sentence distance and their documents, sorted by group.
 
-    Such a sentence has a next one, a further one, and another document with such sentences in
-    its group. In a document of three or four sentences the further one can only be the last,
-    which hints at the class, so those are used only in a shard with nothing longer.
+    An anchor is a sentence with a next sentence, a distant one, and another document with anchors
+    in its group. In a document of three or four sentences the distant one can only be the last,
+    which leaks the class, so such documents are used only in a shard with nothing longer.
     """
     sizes = np.diff(shard.documents)
     for counts in (np.where(sizes > 4, sizes - 1, 0), np.where(sizes > 4, sizes - 1, sizes - 2)):
@@ -56,8 +56,8 @@ def count(shard: Shard) -> Counter[str]:
         cased_words=words(HAS_CASE),
         capitalized_words=words(CAPITALIZED),
         entities=words(ENTITY | UNIT_START),
-        unmaskable_documents=_unmaskable(shard),
-        closed_sentences=_closed(shard),
+        unmaskable_documents=_count_unmaskable(shard),
+        closed_sentences=_count_closed_sentences(shard),
         recurring_words=int(np.count_nonzero(shard.next_use[:end])),
         anchors=len(anchors),
         anchor_tokens=int(lengths[anchors].sum()),
@@ -72,20 +72,20 @@ def count(shard: Shard) -> Counter[str]:
     return +counts
 
 
-def _unmaskable(shard: Shard) -> int:
-    """How many documents are too short for any of their units to be hidden at the usual rate."""
+def _count_unmaskable(shard: Shard) -> int:
+    """Counts the documents too short for any of their units to be masked at the default rate."""
     bounds = shard.sentences[shard.documents]
     short = np.flatnonzero(np.diff(bounds) < _SHORT_DOCUMENT)
     sizes = np.diff(bounds)[short]
-    opens = shard.flags[ragged.ranges(bounds[short], sizes)] & UNIT_START > 0
-    units, owners = np.flatnonzero(opens), ragged.owners_of(sizes)[opens]
+    starts_unit = shard.flags[ragged.ranges(bounds[short], sizes)] & UNIT_START > 0
+    units, owners = np.flatnonzero(starts_unit), ragged.owners_of(sizes)[starts_unit]
     budgets = (MASKING_RATE * (sizes + 2)).astype(np.int64)
-    fits = np.diff(units, append=len(opens)) <= budgets[owners]
+    fits = np.diff(units, append=len(starts_unit)) <= budgets[owners]
     return len(short) - len(np.unique(owners[fits]))
 
 
-def _closed(shard: Shard) -> int:
-    """How many sentences share no word with a later one of their document."""
+def _count_closed_sentences(shard: Shard) -> int:
+    """Counts the sentences that share no word with a later sentence of their document."""
     end = int(shard.sentences[-1])
     reach = np.arange(end, dtype=np.int32) + shard.next_use[:end]
     return int((np.maximum.reduceat(reach, shard.sentences[:-1]) < shard.sentences[1:]).sum())

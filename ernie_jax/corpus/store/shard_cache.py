@@ -1,4 +1,4 @@
-"""Local copies of a bucket's shards, fetched ahead and kept within a size."""
+"""A local cache of a bucket's shards, with prefetching and a size limit."""
 
 import os
 import threading
@@ -15,28 +15,28 @@ _DEFAULT_GB = 20
 
 
 class ShardCache:
-    """Copies are named by checksum, so processes and corpora share one folder safely."""
+    """Files are named by checksum, so processes and corpora can safely share one folder."""
 
-    def __init__(self, folder: Path, most_bytes: float) -> None:
-        self._folder, self._most_bytes = folder, most_bytes
+    def __init__(self, folder: Path, max_bytes: float) -> None:
+        self._folder, self._max_bytes = folder, max_bytes
         self._pool = ThreadPoolExecutor(8)
-        self._coming: dict[str, Future[None]] = {}
-        self._trimming = threading.Lock()
+        self._pending: dict[str, Future[None]] = {}
+        self._lock = threading.Lock()
 
     def prefetch(self, path: Path, checksum: str) -> None:
-        # Only `open` reports errors, for a shard that is really needed.
-        self._coming = {key: work for key, work in self._coming.items() if not work.done()}
-        if checksum not in self._coming and not (self._folder / checksum).exists():
-            self._coming[checksum] = self._pool.submit(self._fetch, path, checksum)
+        # Errors are ignored here; `open` reports them if the shard is really needed.
+        self._pending = {key: job for key, job in self._pending.items() if not job.done()}
+        if checksum not in self._pending and not (self._folder / checksum).exists():
+            self._pending[checksum] = self._pool.submit(self._fetch, path, checksum)
 
     def open(self, path: Path, checksum: str) -> Shard:
-        if coming := self._coming.get(checksum):
-            coming.exception()
+        if download := self._pending.get(checksum):
+            download.exception()
         copy = self._folder / checksum
         with suppress(OSError, UserError):
             os.utime(copy)
             return Shard.open(copy, checksum)
-        # A bad copy and a bad transfer each get a second chance.
+        # A damaged cached copy is downloaded again, and a damaged download is retried once.
         with suppress(UserError):
             return self._download(path, checksum)
         return self._download(path, checksum)
@@ -51,20 +51,20 @@ class ShardCache:
             raise unusable(path, "missing") from None
         shard = Shard.parse(content, checksum, path)
         # A cache that cannot be written costs only speed.
-        with self._trimming, suppress(OSError):
-            if len(content) <= self._most_bytes:
-                self._trim(self._most_bytes - len(content))
+        with self._lock, suppress(OSError):
+            if len(content) <= self._max_bytes:
+                self._evict(self._max_bytes - len(content))
                 files.write_bytes(self._folder / checksum, content, durable=False)
         return shard
 
-    def _trim(self, room: float) -> None:
-        """Keeps the copies that were used last."""
+    def _evict(self, free_bytes: float) -> None:
+        """Deletes the least recently used files until the rest fit in `free_bytes`."""
         copies = []
         for copy in files.children(self._folder):
             with suppress(FileNotFoundError):
                 copies.append((copy.stat(), copy))
-        for about, copy in sorted(copies, key=lambda pair: -pair[0].st_mtime):
-            if (room := room - about.st_size) < 0:
+        for stat, copy in sorted(copies, key=lambda pair: -pair[0].st_mtime):
+            if (free_bytes := free_bytes - stat.st_size) < 0:
                 copy.unlink(missing_ok=True)
 
 

@@ -1,4 +1,4 @@
-"""A tokenizer and the ids of its special pieces, stored as Hugging Face stores them."""
+"""A tokenizer and the ids of its special tokens, stored in Hugging Face's format."""
 
 import json
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ SPECIALS = {
     "mask": ("[MASK]", "<mask>"),
 }
 FILE, CONFIG = "tokenizer.json", "tokenizer_config.json"
-_PREFIXED = [pre_tokenizers.Metaspace, pre_tokenizers.ByteLevel]
+_PREFIX_SPACE_STEPS = [pre_tokenizers.Metaspace, pre_tokenizers.ByteLevel]
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Vocabulary:
 
     @classmethod
     def of(cls, tokenizer: Tokenizer, name: str) -> "Vocabulary":
-        """Sets a tokenizer up to lay text out as our examples are."""
+        """Configures a tokenizer to add special tokens as our training examples have them."""
         specials = {role: _special(tokenizer, role, name) for role in SPECIALS}
         known = _special_tokens(tokenizer)
         tokenizer.add_special_tokens([piece for piece in specials.values() if piece not in known])
@@ -42,7 +42,7 @@ class Vocabulary:
         tokenizer.no_padding()
         byte_level = isinstance(tokenizer.pre_tokenizer, pre_tokenizers.ByteLevel)
         if byte_level and specials["cls"] == "<s>":
-            # RoBERTa's kind gets a prefix space, which its stored corpora and runs depend on.
+            # RoBERTa-style tokenizers get a prefix space; stored corpora and runs depend on it.
             # ByteLevel's own option would also put a space after each mask.
             tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
                 [
@@ -50,7 +50,7 @@ class Vocabulary:
                     pre_tokenizers.ByteLevel(add_prefix_space=False),
                 ]
             )
-            # A hidden word's piece holds the space before it.
+            # A masked word's token includes the space before it.
             tokenizer.add_special_tokens([AddedToken(specials["mask"], lstrip=True, special=True)])
         first, end = specials["cls"], specials["sep"]
         tokenizer.post_processor = processors.TemplateProcessing(
@@ -62,17 +62,17 @@ class Vocabulary:
 
     @classmethod
     def load(cls, folder: Path) -> "Vocabulary":
-        """The vocabulary of a corpus or a run."""
+        """Loads the vocabulary of a corpus or a run."""
         content = files.read_bytes(folder / FILE)
         try:
             vocabulary = cls(content.decode())
             _ = vocabulary.tokenizer
-        except Exception as error:  # The library raises a bare one.
+        except Exception as error:  # `tokenizers` raises a bare `Exception`.
             raise UserError(f"{folder / FILE} is damaged: {error}") from None
         return vocabulary
 
     def save(self, folder: Path, longest: int | None = None, *, token_types: bool = True) -> None:
-        """`token_types` says whether the model takes `token_type_ids`."""
+        """Writes the files. `token_types` says whether the model takes `token_type_ids`."""
         files.write_text(folder / FILE, self.definition)
         config: dict[str, Any] = {
             "tokenizer_class": "PreTrainedTokenizerFast",
@@ -85,14 +85,14 @@ class Vocabulary:
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        """A "[MASK]" in the text is text, but a user's own special token is that token."""
+        """A tokenizer that reads a literal "[MASK]" as text but matches user-added tokens."""
         tokenizer = Tokenizer.from_str(self.definition)
         control = {_special(tokenizer, role, "") for role in SPECIALS}
         if _special_tokens(tokenizer) - control:
-            whole = json.loads(self.definition)
-            for token in whole["added_tokens"]:
+            config = json.loads(self.definition)
+            for token in config["added_tokens"]:
                 token["special"] = token["content"] in control
-            tokenizer = Tokenizer.from_str(json.dumps(whole))
+            tokenizer = Tokenizer.from_str(json.dumps(config))
         tokenizer.encode_special_tokens = True
         return tokenizer
 
@@ -104,10 +104,10 @@ class Vocabulary:
 
     @cached_property
     def single_spaced(self) -> bool:
-        """Whether a corpus gives it one space between words, so that all sentences open alike."""
+        """Whether white space is collapsed before encoding, so that all sentences start alike."""
         steps: Any = self.tokenizer.pre_tokenizer
         is_sequence = isinstance(steps, pre_tokenizers.Sequence)
-        return is_sequence and list(map(type, steps)) == _PREFIXED
+        return is_sequence and list(map(type, steps)) == _PREFIX_SPACE_STEPS
 
     @cached_property
     def pieces(self) -> list[str]:
@@ -120,7 +120,7 @@ class Vocabulary:
 
     @cached_property
     def ordinary(self) -> NDArray[np.int32]:
-        """The ids that are not special."""
+        """The ids of all tokens that are not special."""
         added = json.loads(self.definition)["added_tokens"]
         special = [token["id"] for token in added if token["special"]]
         return np.setdiff1d(np.arange(len(self.pieces)), special).astype(np.int32)
@@ -135,11 +135,11 @@ class Vocabulary:
 
     @cached_property
     def _rules(self) -> Any:
-        """As today's library writes them, whichever release or files they came from."""
-        whole = json.loads(self.tokenizer.to_str())
-        model = {key: value for key, value in whole["model"].items() if value}
-        added = [token for token in whole["added_tokens"] if not token["special"]]
-        return self.pieces, whole["normalizer"], whole["pre_tokenizer"], model, added
+        """The settings that determine the ids, serialized anew so that versions compare equal."""
+        config = json.loads(self.tokenizer.to_str())
+        model = {key: value for key, value in config["model"].items() if value}
+        added = [token for token in config["added_tokens"] if not token["special"]]
+        return self.pieces, config["normalizer"], config["pre_tokenizer"], model, added
 
     def encode(self, text: str) -> list[int]:
         ids: list[int] = self.tokenizer.encode(text, add_special_tokens=False).ids
@@ -151,7 +151,7 @@ def _special_tokens(tokenizer: Tokenizer) -> set[str]:
 
 
 def _special(tokenizer: Tokenizer, role: str, name: str) -> str:
-    # With both spellings, the later one is a token that a user added.
+    # If both spellings exist, the one with the higher id was added by a user.
     ids = {id: p for p in SPECIALS[role] if (id := tokenizer.token_to_id(p)) is not None}
     if ids:
         return ids[min(ids)]

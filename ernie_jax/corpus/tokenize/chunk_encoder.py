@@ -1,7 +1,7 @@
-"""Tokenizing a long text with the very tokenizer that we export, but each chunk only once.
+"""Fast tokenization of long texts: the exported tokenizer encodes each distinct chunk once.
 
-A chunk is a stretch that the tokenizer treats alone: a word with the white space before it, cut
-further at characters that it always isolates. Most chunks of a text are repeats. If a token can
+A chunk is a span that the tokenizer encodes independently: a word with the white space before it,
+split at characters that it always isolates. Most chunks of a text are repeats. If a token can
 span words, as an added "heart failure" does, a chunk is a whole document.
 """
 
@@ -17,12 +17,12 @@ from ernie_jax.corpus.annotate.words import Text
 from ernie_jax.corpus.hashing import Indices, Keys, factorize, kernel, mix
 from ernie_jax.corpus.store.vocabulary import Vocabulary
 
-_SPACE, _JOINS, _ALONE = range(3)
-_MOST_CACHED = 400_000
-_LONGEST_CACHED = 24
-_CHUNKS_A_CALL = 256
-_WHITE = np.array([chr(code).isspace() for code in range(0x3002)])  # The last is U+3000.
-_PIECE_BYTES = 8  # An id and an offset into the chunk.
+_SPACE, _JOINS, _ISOLATED = range(3)
+_MAX_CACHE_ENTRIES = 400_000
+_MAX_CACHED_LEN = 24
+_CHUNKS_PER_CALL = 256
+_IS_SPACE = np.array([chr(code).isspace() for code in range(0x3002)])  # The last is U+3000.
+_TOKEN_BYTES = 8  # An id and an offset into the chunk.
 _PROBE = (
     "It is one of the tests, isn't it?  In 1999 (New York)\n北京是首都。他说：“好。” "
     "The end.\n\n\tAnd \n   more"
@@ -34,7 +34,7 @@ class PieceEncoder:
         self._vocabulary = vocabulary
         self._cache: dict[str, bytes] = {}
         self._roles: dict[str, int] = {}
-        # Some vocabularies let text spell a control piece; it must not pass for one.
+        # In some vocabularies plain text can spell a special token; map those ids to [UNK].
         self._as_text = np.arange(len(vocabulary.pieces), dtype=np.int32)
         self._as_text[list(vocabulary.special.values())] = vocabulary.special["unk"]
         self._by_word = not any(
@@ -48,29 +48,29 @@ class PieceEncoder:
             self._roles.clear()
 
     def spaced(self, sentence: str) -> str:
-        """The sentence with the white space that a corpus keeps of it."""
+        """Returns the sentence with its white space as the corpus stores it."""
         if not self._vocabulary.single_spaced:
             return sentence
-        # Most sentences are so already, and this is far quicker than splitting them.
+        # Most sentences are single-spaced already, and checking is much faster than splitting.
         if sentence.isprintable() and "  " not in sentence and not sentence.startswith(" "):
             return sentence
         return " ".join(sentence.split()) + " " * sentence[-1:].isspace()
 
     def encode(self, text: Text, documents: Indices) -> tuple[NDArray[np.int32], Indices]:
-        """The text's ids, and the character at which each starts.
+        """Returns the text's token ids, and the character offset at which each token starts.
 
-        `documents` holds each one's first character, then the end of the last. Each ends in one
-        white-space character that only sets it off from the next.
+        `documents` holds each document's first character, then the end of the last. A document
+        ends in one white-space character, which only separates it from the next.
         """
         roles = text.table([self._role(character) for character in text.characters], np.uint8)
         starts, ends, keys = _find_chunks(text.codes, roles, documents)
-        numbers, firsts = factorize(keys)
+        chunk_ids, firsts = factorize(keys)
         bounds = zip(starts[firsts].tolist(), ends[firsts].tolist(), strict=True)
         encoded = self._look_up([text.string[start:end] for start, end in bounds])
-        pieces = np.frombuffer(b"".join(encoded), np.int32).reshape(-1, 2)
-        offsets = ragged.offsets_of([len(chunk) // _PIECE_BYTES for chunk in encoded])
-        ids, places = _expand(numbers, starts, offsets, pieces)
-        return self._as_text[ids], places
+        tokens = np.frombuffer(b"".join(encoded), np.int32).reshape(-1, 2)
+        offsets = ragged.offsets_of([len(chunk) // _TOKEN_BYTES for chunk in encoded])
+        ids, char_starts = _expand(chunk_ids, starts, offsets, tokens)
+        return self._as_text[ids], char_starts
 
     def _role(self, character: str) -> int:
         if character not in self._roles:
@@ -81,7 +81,7 @@ class PieceEncoder:
             # An added token may hold any character, as "covid-19" does.
             elif self._by_word and not self._vocabulary.added:
                 alone = self._split(f" a{character}a") == self._split(f" a {character} a")
-                role = _ALONE if alone else _JOINS
+                role = _ISOLATED if alone else _JOINS
             self._roles[character] = role
         return self._roles[character]
 
@@ -95,20 +95,20 @@ class PieceEncoder:
 
     def _look_up(self, chunks: list[str]) -> list[bytes]:
         encoded = list(map(self._cache.get, chunks))
-        missing = [chunk for chunk, found in zip(chunks, encoded, strict=True) if found is None]
+        missing = [chunk for chunk, cached in zip(chunks, encoded, strict=True) if cached is None]
         fresh: list[bytes] = []
-        for start in range(0, len(missing), _CHUNKS_A_CALL):
-            fresh += self._tokenize(missing[start : start + _CHUNKS_A_CALL])
-        # Common chunks come early, so a full cache loses little by taking no more.
+        for start in range(0, len(missing), _CHUNKS_PER_CALL):
+            fresh += self._tokenize(missing[start : start + _CHUNKS_PER_CALL])
+        # Frequent chunks appear early, so a full cache loses little by admitting no more.
         short = (
-            pair for pair in zip(missing, fresh, strict=True) if len(pair[0]) <= _LONGEST_CACHED
+            pair for pair in zip(missing, fresh, strict=True) if len(pair[0]) <= _MAX_CACHED_LEN
         )
-        self._cache.update(itertools.islice(short, _MOST_CACHED - len(self._cache)))
+        self._cache.update(itertools.islice(short, _MAX_CACHE_ENTRIES - len(self._cache)))
         rest = iter(fresh)
-        return [next(rest) if found is None else found for found in encoded]
+        return [next(rest) if cached is None else cached for cached in encoded]
 
     def _tokenize(self, chunks: Sequence[str]) -> list[bytes]:
-        """Many chunks in one call, which costs far less than a call for each."""
+        """Encodes many chunks in one call, which is much faster than a call for each."""
         result = self._vocabulary.tokenizer.encode(
             chunks, is_pretokenized=True, add_special_tokens=False
         )
@@ -116,23 +116,23 @@ class PieceEncoder:
         origins = ragged.offsets_of(list(map(len, chunks)))[owners]
         spans = np.fromiter(itertools.chain.from_iterable(result.offsets), np.int64).reshape(-1, 2)
         codes = np.frombuffer("".join(chunks).encode("utf-32-le"), np.uint32)
-        within = _places(codes, spans + origins[:, None]) - origins
+        within = _token_starts(codes, spans + origins[:, None]) - origins
         packed = np.stack([np.array(result.ids, np.int64), within], 1).astype(np.int32).tobytes()
-        bounds = (_PIECE_BYTES * np.searchsorted(owners, np.arange(len(chunks) + 1))).tolist()
+        bounds = (_TOKEN_BYTES * np.searchsorted(owners, np.arange(len(chunks) + 1))).tolist()
         return [packed[start:end] for start, end in itertools.pairwise(bounds)]
 
 
 @lru_cache(maxsize=1)
 def encoder_for(vocabulary: Vocabulary) -> PieceEncoder:
-    """One encoder a process, so that its cache outlives a shard."""
+    """Returns the process's shared encoder, so that its cache is reused across shards."""
     return PieceEncoder(vocabulary)
 
 
-def _places(codes: NDArray[np.uint32], spans: Indices) -> Indices:
-    """Where pieces start. The space that opens a word goes with it; a line end does not."""
-    ink = np.append(np.flatnonzero(~_WHITE.take(codes, mode="clip")), len(codes))
+def _token_starts(codes: NDArray[np.uint32], spans: Indices) -> Indices:
+    """Returns each token's offset. A leading space belongs to its word; a newline does not."""
+    non_space = np.append(np.flatnonzero(~_IS_SPACE.take(codes, mode="clip")), len(codes))
     starts, ends = spans.T
-    word = ink[np.searchsorted(ink, starts)]
+    word = non_space[np.searchsorted(non_space, starts)]
     opens = (word == starts + 1) & (codes.take(starts, mode="clip") == ord(" "))
     return np.where(opens | (word < ends), word, starts)
 
@@ -159,15 +159,15 @@ def _find_chunks(
 
 @kernel
 def _expand(
-    chunks: Indices, starts: Indices, offsets: Indices, pieces: NDArray[np.int32]
+    chunks: Indices, starts: Indices, offsets: Indices, tokens: NDArray[np.int32]
 ) -> tuple[NDArray[np.int32], Indices]:
     total = 0
     for chunk in chunks:
         total += offsets[chunk + 1] - offsets[chunk]
-    ids, places = np.empty(total, np.int32), np.empty(total, np.int64)
-    done = 0
+    ids, char_starts = np.empty(total, np.int32), np.empty(total, np.int64)
+    count = 0
     for i, chunk in enumerate(chunks):
-        for piece in range(offsets[chunk], offsets[chunk + 1]):
-            ids[done], places[done] = pieces[piece, 0], starts[i] + pieces[piece, 1]
-            done += 1
-    return ids, places
+        for token in range(offsets[chunk], offsets[chunk + 1]):
+            ids[count], char_starts[count] = tokens[token, 0], starts[i] + tokens[token, 1]
+            count += 1
+    return ids, char_starts

@@ -1,4 +1,4 @@
-"""Refusing a borrowed tokenizer that does not know the text's script."""
+"""Checking that a pretrained tokenizer covers the text's script."""
 
 from collections.abc import Sequence
 
@@ -12,19 +12,19 @@ from ernie_jax.corpus.tokenize.chunk_encoder import encoder_for
 from ernie_jax.errors import UserError
 
 MOST_UNKNOWN = 0.25
-_DOCUMENTS_TO_JUDGE, _CHARACTERS_TO_JUDGE = 500, 2000
+_SAMPLE_DOCUMENTS, _SAMPLE_CHARS = 500, 2000
 
 
 def require_coverage(
     vocabulary: Vocabulary, sample: Sequence[Document], languages: Indices, sizes: Indices
 ) -> None:
-    """`sample` is balanced among its `languages`, so each is weighted by its size in the text."""
-    shares = np.zeros((len(LANGUAGES), 2))
+    """Rejects a tokenizer with too many unknowns. `sizes` reweights the balanced `sample`."""
+    rates = np.zeros((len(LANGUAGES), 2))
     for language in np.unique(languages):
         members = np.flatnonzero(languages == language)
-        some = members[:: len(members) // _DOCUMENTS_TO_JUDGE + 1]
-        shares[language] = _lost(vocabulary, [sample[i].text[:_CHARACTERS_TO_JUDGE] for i in some])
-    tokens, characters = sizes @ shares / sizes.sum()
+        subset = members[:: len(members) // _SAMPLE_DOCUMENTS + 1]
+        rates[language] = _unk_rates(vocabulary, [sample[i].text[:_SAMPLE_CHARS] for i in subset])
+    tokens, characters = sizes @ rates / sizes.sum()
     if max(tokens, characters) > MOST_UNKNOWN:
         unknown = vocabulary.pieces[vocabulary.special["unk"]]
         raise UserError(
@@ -34,13 +34,13 @@ def require_coverage(
         )
 
 
-def _lost(vocabulary: Vocabulary, texts: Sequence[str]) -> tuple[float, float]:
-    """By tokens and by characters, since one unknown token may swallow a whole clause."""
+def _unk_rates(vocabulary: Vocabulary, texts: Sequence[str]) -> tuple[float, float]:
+    """Returns the unknown share of tokens and of characters: one [UNK] can cover a clause."""
     encoder = encoder_for(vocabulary)
     text, starts = annotator.join([encoder.spaced(text + "\n") for text in texts])
-    ids, places = encoder.encode(text, starts)
+    ids, char_starts = encoder.encode(text, starts)
     if not len(ids):
         return 0, 1
     unknown = ids == vocabulary.special["unk"]
-    widths = np.diff(places, append=len(text.codes))
+    widths = np.diff(char_starts, append=len(text.codes))
     return unknown.mean(), widths[unknown].sum() / len(text.codes)

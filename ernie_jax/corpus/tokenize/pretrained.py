@@ -1,4 +1,4 @@
-"""Another model's tokenizer, from `tokenizer.json` or from the files that came before it."""
+"""Loading a pretrained tokenizer from `tokenizer.json`, or from the legacy vocabulary files."""
 
 import io
 import json
@@ -13,7 +13,7 @@ from ernie_jax.io import files, stored
 from ernie_jax.io.model_files import ModelFiles
 
 _PLAIN_CLASSES = ("Bert", "DistilBert", "Electra", "Ernie", "Roberta")
-# transformers takes these classes' tokenizer.json as it is, whatever the settings say.
+# transformers uses these classes' tokenizer.json unchanged, whatever the settings say.
 _GENERIC_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend")
 
 
@@ -31,7 +31,7 @@ class _Token(msgspec.Struct):
 
 
 class _Settings(msgspec.Struct):
-    """What tokenizer_config.json and special_tokens_map.json may say that changes the ids."""
+    """The settings in tokenizer_config.json and special_tokens_map.json that affect the ids."""
 
     tokenizer_class: str | None = None
     do_lower_case: bool | None = None
@@ -51,7 +51,7 @@ class _Settings(msgspec.Struct):
 def load_vocabulary(model: ModelFiles) -> Vocabulary:
     try:
         tokenizer = _read(model)
-    except Exception as error:  # The library raises nothing narrower.
+    except Exception as error:  # `tokenizers` raises a bare `Exception`.
         if explain(error):
             raise
         raise UserError(f"The tokenizer of {model.name} cannot be read: {error}") from None
@@ -59,11 +59,11 @@ def load_vocabulary(model: ModelFiles) -> Vocabulary:
 
 
 def _read(model: ModelFiles) -> Tokenizer:
-    """As transformers would set it up."""
+    """Loads the tokenizer, and configures it as transformers would."""
     settings = _settings(model, CONFIG)
     path = model.find(FILE)
     tokenizer = (
-        Tokenizer.from_buffer(files.read_bytes(path)) if path else _read_old(model, settings)
+        Tokenizer.from_buffer(files.read_bytes(path)) if path else _read_legacy(model, settings)
     )
     normalizer = tokenizer.normalizer
     if isinstance(normalizer, BertNormalizer) and settings.tokenizer_class not in _GENERIC_CLASSES:
@@ -83,7 +83,7 @@ def _settings(model: ModelFiles, file: str) -> _Settings:
 
 
 def _added_tokens(model: ModelFiles, settings: _Settings, tokenizer: Tokenizer) -> list[_Token]:
-    """Those that the files beside tokenizer.json add or change, in the order of their ids."""
+    """Returns the tokens that the files beside tokenizer.json add or change, sorted by id."""
     special = settings.special
     known = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
     if settings.added_tokens_decoder is not None:
@@ -98,25 +98,25 @@ def _added_tokens(model: ModelFiles, settings: _Settings, tokenizer: Tokenizer) 
     return [by_id[id] for id in sorted(by_id)] + named
 
 
-def _read_old(model: ModelFiles, settings: _Settings) -> Tokenizer:
+def _read_legacy(model: ModelFiles, settings: _Settings) -> Tokenizer:
     kind = settings.tokenizer_class or "BertTokenizer"
     if kind.removesuffix("Fast").removesuffix("Tokenizer") not in _PLAIN_CLASSES:
         raise UserError(
             f"{model.name} has a {kind} and no {FILE}, so we cannot tokenize as it does."
         )
-    if pieces := _lines(model, "vocab.txt"):
-        # Old folders seldom say; an uncased vocabulary has capitals only in its special pieces.
-        uncased = sum(p != p.lower() and p[0] != "[" for p in pieces) < len(pieces) / 100
-        old = BertWordPieceTokenizer({p: id for id, p in enumerate(pieces)}, lowercase=uncased)
+    if tokens := _lines(model, "vocab.txt"):
+        # Old folders seldom record the case. Uncased vocabularies have capitals only in specials.
+        uncased = sum(t != t.lower() and t[0] != "[" for t in tokens) < len(tokens) / 100
+        legacy = BertWordPieceTokenizer({t: id for id, t in enumerate(tokens)}, lowercase=uncased)
     elif (merges := _lines(model, "merges.txt")) and (path := model.find("vocab.json")):
         pairs = [tuple(line.split(" ")) for line in merges if line and line[:8] != "#version"]
-        old = ByteLevelBPETokenizer(json.loads(files.read_bytes(path)), pairs)
+        legacy = ByteLevelBPETokenizer(json.loads(files.read_bytes(path)), pairs)
     else:
         raise model.lacks(f"has no {FILE}, vocab.txt, or vocab.json and merges.txt")
-    return Tokenizer.from_str(old.to_str())
+    return Tokenizer.from_str(legacy.to_str())
 
 
 def _lines(model: ModelFiles, file: str) -> list[str]:
     content = files.read_bytes(path) if (path := model.find(file)) else b""
-    # Not `splitlines`: some pieces are characters that it takes for line ends.
+    # Not `splitlines`: some tokens are characters that it treats as line ends.
     return [line.rstrip("\n") for line in io.TextIOWrapper(io.BytesIO(content), "utf-8-sig")]

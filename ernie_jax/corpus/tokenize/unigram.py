@@ -1,4 +1,4 @@
-"""Training a SentencePiece vocabulary, to be run by the tokenizer that we export."""
+"""Training a SentencePiece unigram vocabulary, for use in the tokenizer that we export."""
 
 import io
 import re
@@ -15,19 +15,19 @@ from ernie_jax.corpus.store.vocabulary import SPECIALS, Vocabulary
 from ernie_jax.errors import UserError
 from ernie_jax.io.text import INVISIBLE
 
-SMALLEST = 400  # The special pieces, 256 bytes, ASCII, and a few to spare.
+SMALLEST = 400  # The special tokens, 256 bytes, ASCII, and a small margin.
 LARGEST = 1_000_000
 
 _WORD_START = "▁"
 _CHINESE_STOP = "[。！？]+[”’」』）]*"
-_LONGEST_WORD = 64
-_LONGEST_PIECE = 16
-# The trainer's sums depend on how it shares out the work, so this must not follow the machine.
+_MAX_WORD_LENGTH = 64
+_MAX_PIECE_LENGTH = 16
+# The trainer's sums depend on how it divides the work, so this must not vary with the machine.
 _THREADS = 8
 
 
 def train_vocabulary(text: Text, words: Words, size: int, cased: bool) -> Vocabulary:
-    """At most `size` pieces, none of which spans two of the text's words."""
+    """Trains a vocabulary of at most `size` tokens, none of which spans two words."""
     if not SMALLEST <= size <= LARGEST:
         raise UserError(f"--vocab-size must be from {SMALLEST} to {LARGEST:,}; got {size}.")
     normalizer = normalizers.Sequence(
@@ -47,10 +47,10 @@ def train_vocabulary(text: Text, words: Words, size: int, cased: bool) -> Vocabu
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
         [
             pre_tokenizers.WhitespaceSplit(),
-            # Every sentence opens alike, or the pieces would show which one began its paragraph.
+            # All sentences must start alike, or tokens would reveal which began its paragraph.
             pre_tokenizers.Split(Regex(_CHINESE_STOP), "merged_with_previous"),
             pre_tokenizers.Metaspace(_WORD_START, "always"),
-            # No text can spell a special piece or a byte piece across this cut.
+            # This split keeps plain text from spelling a special token or a byte token.
             pre_tokenizers.Split(Regex(r"(?<=[A-Z])\]|(?<=0x..)>"), "isolated"),
         ]
     )
@@ -65,22 +65,22 @@ def _escape(characters: str) -> str:
 
 
 def _count_words(text: Text, words: Words) -> Counter[str]:
-    """Words as the tokenizer will meet them: marked where a space or a stop comes first."""
+    """Counts words as the tokenizer sees them: prefixed after a space or a Chinese full stop."""
     opens = words.starts != np.roll(words.ends, 1)
     opens |= np.isin(words.starts, [stop.end() for stop in re.finditer(_CHINESE_STOP, text.string)])
-    ends = np.minimum(words.ends, words.starts + _LONGEST_WORD)
+    ends = np.minimum(words.ends, words.starts + _MAX_WORD_LENGTH)
     spans = zip(opens.tolist(), words.starts.tolist(), ends.tolist(), strict=True)
     return Counter(_WORD_START * marked + text.string[a:b] for marked, a, b in spans)
 
 
 def _candidates(words: Counter[str], size: int) -> Counter[str]:
-    """The pieces to choose among: words, their beginnings and endings, and short middles.
+    """Returns the seed pieces: words, their prefixes and suffixes, and short inner substrings.
 
     The trainer's own search ignores the counts of a table, and misses many whole words.
     """
     pieces: Counter[str] = Counter()
     for word, count in words.items():
-        ends = range(2, min(len(word), _LONGEST_PIECE) + 1)
+        ends = range(2, min(len(word), _MAX_PIECE_LENGTH) + 1)
         middles = [word[i : i + n] for n in (2, 3) for i in range(1, len(word) - n)]
         for piece in {*(word[:n] for n in ends), *(word[-n:] for n in ends), *middles}:
             pieces[piece] += count
@@ -100,10 +100,10 @@ def _train(counts: Counter[str], size: int, required: str) -> list[tuple[str, fl
     for word, count in counts.items():
         for letter in word:
             letters[letter] += count
-    # The rest fall back to bytes. Half of the free pieces are left for longer ones.
-    room = len(required) + (size - SMALLEST) // 2
-    common = [letter for letter, count in letters.most_common(room) if count > 1]
-    alphabet = set(list(dict.fromkeys([_WORD_START, *required, *common]))[: room + 1])
+    # Rarer letters fall back to bytes. Half of the free entries are kept for longer tokens.
+    max_letters = len(required) + (size - SMALLEST) // 2
+    common = [letter for letter, count in letters.most_common(max_letters) if count > 1]
+    alphabet = set(list(dict.fromkeys([_WORD_START, *required, *common]))[: max_letters + 1])
     table = Counter(alphabet)
     for word, count in counts.items():
         for run in "".join(c if c in alphabet else " " for c in word).split():
