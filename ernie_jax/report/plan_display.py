@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 def show_costs(terminal: Terminal, figures: dict[str, Any], largest: "Phase", mfu: float) -> None:
-    """`largest` is the phase of the run that needs the most memory."""
+    """Prints the estimates. `largest` is the phase of the run that needs the most memory."""
     terminal.table([("stages and passes", "above", "computed"), *_rows(figures, mfu)])
     terminal.say()
     if figures["fits"] is not None:

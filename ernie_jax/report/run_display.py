@@ -84,7 +84,7 @@ def _corpus_row(curriculum: Curriculum, corpus: Corpus) -> tuple[str, str]:
 
 
 def _expectations(curriculum: Curriculum) -> str | None:
-    """What training from scratch can give, if there is little text."""
+    """Returns a note on what training from scratch can give, if there is little text."""
     tokens = sum(corpus.counts["train"]["tokens"] for corpus in curriculum.blend)
     if tokens >= _LITTLE_TEXT:
         return None

@@ -28,13 +28,13 @@ _RATE_AT_BASE, _BASE_WIDTH = 1e-4, 768
 
 
 def for_hardware(arguments: PretrainArguments, on_cpu: bool) -> Defaults:
-    """With those of the model that the run starts from, if any."""
+    """Returns the defaults for the hardware, and for the model that the run starts from, if any."""
     start = for_model(arguments.init, bool(arguments.added_tasks)) if arguments.init else []
     return [*["runs/cpu.gin"] * on_cpu, *start]
 
 
 def for_model(model: Pretrained, extending: bool = False) -> Defaults:
-    """The defaults for going on from a trained model: its shape, and a gentle learning rate."""
+    """Returns the defaults for continuing from a trained model: its shape and a low rate."""
     encoder = model.encoder
     values = values_of(EncoderConfig, asdict(encoder))
     values["LEARNING_RATE"] = float(f"{_RATE_AT_BASE * _BASE_WIDTH / encoder.width:.2g}")
@@ -57,15 +57,15 @@ def for_model(model: Pretrained, extending: bool = False) -> Defaults:
 
 
 def for_size(
-    arguments: PretrainArguments, first: Defaults, on_cpu: bool, flops: float | None
+    arguments: PretrainArguments, base: Defaults, on_cpu: bool, flops: float | None
 ) -> dict[str, Any]:
-    """The encoder's shape: the largest that is worth its cost, unless the user has given one.
+    """Chooses the largest encoder that is worth its cost, unless the user has given a shape.
 
     `flops` is the arithmetic that there is time for, if time is the budget.
     """
-    run = arguments.load([*first, ANY_HEADS]).run
+    run = arguments.load([*base, ANY_HEADS]).run
     text, batch = tokens_per_pass(arguments.blend), run.batch_size * run.seq_len
-    pieces = len(next(iter(arguments.blend)).vocabulary.pieces)
+    vocab_size = len(next(iter(arguments.blend)).vocabulary.pieces)
     own = {name.removeprefix("EncoderConfig.") for name in arguments.given}
     block = run.encoder.block if "block" in own else _usual_block(run)
 
@@ -75,7 +75,9 @@ def for_size(
 
     def encoder_of(shape: Mapping[str, Any]) -> EncoderConfig:
         encoder = replace(run.encoder, **{**shape, "heads": 1})
-        return replace(encoder, vocab_size=min(pieces, recipe.candidates(encoder.width) or pieces))
+        return replace(
+            encoder, vocab_size=min(vocab_size, recipe.candidates(encoder.width) or vocab_size)
+        )
 
     def tokens_for(encoder: EncoderConfig) -> float:
         cost = encoder.training_flops(1, run.seq_len, 1) + encoder.output_flops(_MASKED_SHARE)
@@ -95,9 +97,9 @@ def for_size(
     return values
 
 
-def for_training(arguments: PretrainArguments, first: Defaults) -> Defaults:
-    """The recipe, for the size and the budget that `first` and the user's settings give."""
-    run = arguments.load(first).run
+def for_training(arguments: PretrainArguments, base: Defaults) -> Defaults:
+    """Returns the recipe's settings, for the size and budget that `base` and the user give."""
+    run = arguments.load(base).run
     encoder, text = run.encoder, tokens_per_pass(arguments.blend)
     if run.recipe == "paper":
         return [{"LEARNING_RATE": recipe.adamw_rate(encoder)}]
@@ -119,7 +121,7 @@ def for_training(arguments: PretrainArguments, first: Defaults) -> Defaults:
 
 
 def stored(manifest: Mapping[str, Any]) -> dict[str, Any]:
-    """All that decides a begun run's result, but its budget and its schedule."""
+    """Returns a resumed run's stored settings, apart from its budget and its schedule."""
     optimizer = dict(manifest["optimizer"])
     values = {
         "LEARNING_RATE": optimizer.pop("learning_rate"),
@@ -134,6 +136,6 @@ def stored(manifest: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _usual_block(run: Run) -> str:
-    """transformers has a class for replaced-token detection only in ERNIE's block."""
+    """Chooses the modern block, unless only ERNIE's fits the recipe or can be exported."""
     detects = list(run.schedule.tasks or ()) == [ReplacedToken.name]
     return "ernie" if run.recipe == "paper" or detects else "modern"

@@ -1,4 +1,4 @@
-"""Gin: from files and bindings to plain frozen settings. Nothing else in the library uses it."""
+"""Loading gin files and bindings into plain frozen settings. No other module uses gin."""
 
 import dataclasses
 import re
@@ -50,7 +50,7 @@ class Settings(NamedTuple):
 
 
 def load(files: GinFiles = (), bindings: Bindings = (), defaults: Defaults = ()) -> Settings:
-    """The general defaults, these `defaults`, the user's files in order, then the bindings."""
+    """Loads the shipped defaults, these `defaults`, the user's files and the bindings, in order."""
     gin.clear_config()
     for layer in (*_DEFAULTS, *defaults):
         if isinstance(layer, str):
@@ -72,13 +72,13 @@ def load(files: GinFiles = (), bindings: Bindings = (), defaults: Defaults = ())
 
 
 def load_methods() -> tuple[Methods, str]:
-    """After `load`: the settings of the adaptation methods, and all that is now operative."""
+    """Returns the adaptation methods' settings and the operative config. Call `load` first."""
     methods = Methods(**{name: _build(cls) for name, cls in _METHODS.items()})
     return methods, gin.operative_config_str()
 
 
 def given_names(files: GinFiles, bindings: Bindings) -> set[str]:
-    """All that the user's files and bindings set. A setting that has a macro goes by that."""
+    """Returns the names that the user has set, using a setting's macro if it has one."""
     gin.clear_config()
     _parse_users(files, bindings)
     macros = dict(re.findall(r"^(\S+) = %(\w+)$", (SHIPPED / _DEFAULTS[0]).read_text(), re.M))
@@ -90,7 +90,7 @@ def listed(files: GinFiles) -> list[str | Path]:
 
 
 def for_resuming(files: GinFiles) -> GinFiles:
-    """A run stores its model's shape, so it resumes even if its shipped model file is gone."""
+    """Drops a shipped model file that no longer exists, since a run stores its model's shape."""
     return [f for f in listed(files) if exists(f) or Path(f).parent != Path("models")]
 
 
@@ -99,7 +99,7 @@ def exists(file: str | Path) -> bool:
 
 
 def values_of(cls: type, values: Mapping[str, Any]) -> dict[str, Any]:
-    """Stored fields of a class of settings, under their names in gin."""
+    """Converts stored fields of a settings class to gin bindings."""
     fields = {field.name for field in dataclasses.fields(cls)}
     for name in values.keys() - fields:
         raise UserError(f"The model or run sets {name!r}, which {cls.__name__} does not have.")
@@ -168,7 +168,7 @@ def _parse(parse: Callable[[str], Any], what: str, where: str) -> None:
 
 
 def _in_users_module(error: Exception) -> str | None:
-    """The file and line at which a module that gin imported has failed."""
+    """Returns the file and line at which a user's module failed when gin imported it."""
     places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
     if isinstance(error, SyntaxError) and error.filename:
         places.append((error.filename, error.lineno))

@@ -1,4 +1,4 @@
-"""From `pretrain`'s arguments to the curriculum that it trains on."""
+"""Resolving the arguments of `pretrain` into complete settings and a curriculum."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -37,16 +37,16 @@ class ResolvedRun:
         more: Defaults = (),
         flops: float | None = None,
     ) -> "ResolvedRun":
-        """`flops` is the arithmetic that there is time for, if time is the budget."""
+        """Chooses a new run's defaults. `flops` is the compute budget that `--minutes` allows."""
         on_cpu = hardware.platform == "cpu"
-        first = [*defaults.for_hardware(arguments, on_cpu), *more]
+        base = [*defaults.for_hardware(arguments, on_cpu), *more]
         require(
-            not (arguments.minutes and arguments.load([*first, defaults.ANY_HEADS]).run.has_budget),
+            not (arguments.minutes and arguments.load([*base, defaults.ANY_HEADS]).run.has_budget),
             f"--minutes is the budget, so leave out {', '.join(defaults.BUDGETS)}.",
         )
         if not arguments.init:
-            first.append(defaults.for_size(arguments, first, on_cpu, flops))
-        return cls._with_recipe(arguments, first)
+            base.append(defaults.for_size(arguments, base, on_cpu, flops))
+        return cls._with_recipe(arguments, base)
 
     def with_steps(self, steps: int) -> "ResolvedRun":
         return self._with_recipe(self.arguments, [*self.defaults, {"TRAIN_STEPS": steps}])
@@ -59,13 +59,13 @@ class ResolvedRun:
         folder: RunFolder,
         manifest: Mapping[str, Any],
     ) -> "ResolvedRun":
-        """The run's own settings are the defaults, so it is the user's that must still agree."""
+        """Takes a run's stored settings as the defaults, and checks that the user's agree."""
         if "tuning" in manifest:
             raise folder.mismatch("a tuned model")
-        first = [*defaults.for_hardware(arguments, False), stored := defaults.stored(manifest)]
-        run, record = arguments.load(first).run, manifest["request"]
+        base = [*defaults.for_hardware(arguments, False), stored := defaults.stored(manifest)]
+        run, record = arguments.load(base).run, manifest["request"]
         if not run.has_budget:
-            first.append({"TRAIN_STEPS": manifest["steps"]})
+            base.append({"TRAIN_STEPS": manifest["steps"]})
         if record:  # Version 1 has none.
             # Or the command for a full run would take a first look's few steps for finished.
             deciding = {*stored, *defaults.BUDGETS, "Schedule.tasks", "Run.recipe"}
@@ -80,37 +80,37 @@ class ResolvedRun:
         elif arguments.minutes:
             raise folder.mismatch("no --minutes")
         stored_plan = manifest["tasks"], Stages(tuple(manifest["stages"]))
-        resolved = replace(cls._of(arguments, first, (), stored_plan), record=record)
+        resolved = replace(cls._of(arguments, base, (), stored_plan), record=record)
         cuts = tuple(hosts.from_first(folder.cuts))
         resolved.curriculum.stages = replace(resolved.curriculum.stages, cuts=cuts)
         return resolved
 
     @classmethod
-    def _with_recipe(cls, arguments: PretrainArguments, first: Defaults) -> "ResolvedRun":
+    def _with_recipe(cls, arguments: PretrainArguments, base: Defaults) -> "ResolvedRun":
         return cls._of(
-            arguments, first, () if arguments.init else defaults.for_training(arguments, first)
+            arguments, base, () if arguments.init else defaults.for_training(arguments, base)
         )
 
     @classmethod
     def _of(
         cls,
         arguments: PretrainArguments,
-        first: Defaults,
+        base: Defaults,
         recipe: Defaults,
         stored_plan: tuple[Sequence[str], Stages] | None = None,
     ) -> "ResolvedRun":
         init, added = arguments.init, arguments.added_tasks
-        _, run, config = arguments.load([*first, *recipe])
+        _, run, config = arguments.load([*base, *recipe])
         record = _record(arguments, run)
         if init:
             warm_start.require_compatible(init, list(arguments.blend), run)
         if added:
             run = replace(run, schedule=replace(run.schedule, tasks=added))
         curriculum = make_curriculum(arguments.blend, run, init, bool(added), stored_plan)
-        return cls(arguments, curriculum, config, first, record)
+        return cls(arguments, curriculum, config, base, record)
 
     def definition(self) -> dict[str, Any]:
-        """All that decides the run's result. A run resumes only under the same definition."""
+        """Returns all that decides the run's result, which a resumed run must match."""
         init, extending = self.arguments.init, bool(self.arguments.added_tasks)
         return self.curriculum.definition() | {
             "init": init and warm_start.definition(init, extending)
@@ -124,7 +124,7 @@ def make_curriculum(
     extending: bool = False,
     stored_plan: tuple[Sequence[str], Stages] | None = None,
 ) -> Curriculum:
-    """When `extending`, the tasks of `init` stay in the mix. A resumed run has a `stored_plan`."""
+    """Builds a run's curriculum. When `extending`, the tasks of `init` stay in the mix."""
     earlier = init.tasks if init and extending else ()
     tasks, stages = stored_plan or (None, None)
     task_set = TaskSet(

@@ -1,1 +1,1 @@
-"""The stage controller, the mesh, the step, the loop, checkpoints and metrics."""
+"""Training: the curriculum, the sharded step, the driver and checkpoints. Start at `driver.py`."""

@@ -16,7 +16,7 @@ from ernie_jax.train.storage.run_folder import RunFolder, differences
 
 
 def require_same_run(definition: Mapping[str, Any], run: Run) -> None:
-    """Hosts that differ would train on a mixture of two runs, or wait for each other for ever."""
+    """Refuses hosts whose settings differ, since they would mix two runs or deadlock."""
     pace = {name: getattr(run, name) for name in ("checkpoint_every", "eval_every", "eval_batches")}
     ours = dict(definition) | pace | {"layout": asdict(run.layout)}
     if changes := differences(hosts.from_first(lambda: ours), ours):
@@ -24,7 +24,7 @@ def require_same_run(definition: Mapping[str, Any], run: Run) -> None:
 
 
 def require_same_folder(folder: RunFolder, timeout: int) -> None:
-    """Each host writes its own part of a checkpoint, so copies of one folder will not do."""
+    """Refuses a folder that is not shared, since each host writes its own part of a checkpoint."""
     if jax.process_count() == 1:
         return
     name = f"{files.PARTIAL}-{uuid.uuid4().hex}"

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing, contextmanager
 from ernie_jax.train import hosts
 from ernie_jax.train.callbacks import Metrics
 from ernie_jax.train.config import Run
-from ernie_jax.train.stopping import Ending, stop_requests
+from ernie_jax.train.stopping import StopCheck, stop_requests
 from ernie_jax.train.storage.checkpoints import CheckpointStore, Items
 from ernie_jax.train.storage.metrics_log import MetricsLog
 from ernie_jax.train.storage.run_folder import RunFolder
@@ -19,17 +19,17 @@ class Checkpointer:
         checkpoints: CheckpointStore,
         log: MetricsLog | None,  # Only the first host has one.
         every: int,
-        ending: Ending,
+        should_stop: StopCheck,
     ) -> None:
         self.log, self._checkpoints, self._every = log, checkpoints, every
-        self._ending, self._clock = ending, SaveTimer()
+        self._should_stop, self._clock = should_stop, SaveTimer()
         self._stop_at = self._timed_at = 0
-        self._end: type[BaseException] | None = None
+        self._stop_error: type[BaseException] | None = None
 
     def needs_state(self, step: int) -> bool:
-        """To be asked once for every step, since that is when hosts agree to save or stop."""
-        if end := self._ending(step):
-            self._stop_at, self._end = step, end
+        """Whether this step will be saved. Call it once a step: it is when hosts agree to save."""
+        if end := self._should_stop(step):
+            self._stop_at, self._stop_error = step, end
         if self._clock.is_due():
             self._timed_at = step
         return self._is_due(step) or step == self._timed_at
@@ -47,9 +47,11 @@ class Checkpointer:
             if not is_asked_for:
                 self._checkpoints.mark_interim(step)
             self._checkpoints.save(step, items)
-        if self._end and step == self._stop_at and not is_last:
+        if self._stop_error and step == self._stop_at and not is_last:
             where = self._checkpoints.folder.path
-            raise self._end(f"Stopped, and saved step {step:,}. The same command resumes {where}.")
+            raise self._stop_error(
+                f"Stopped, and saved step {step:,}. The same command resumes {where}."
+            )
 
     def _is_due(self, step: int) -> bool:
         return step % self._every == 0 or step == self._stop_at
@@ -59,10 +61,10 @@ class Checkpointer:
 def resumed(
     folder: RunFolder, run: Run, abstract: Callable[[int], Items], say: Callable[[str], None]
 ) -> Iterator[tuple[Checkpointer, int, Items | None]]:
-    """Yields a checkpointer, with the step and the items of the newest sound checkpoint."""
+    """Yields a checkpointer, with the step and the items of the newest undamaged checkpoint."""
     with ExitStack() as stack:
-        ending = stack.enter_context(stop_requests())
+        should_stop = stack.enter_context(stop_requests())
         checkpoints = stack.enter_context(CheckpointStore(folder, run.checkpoints_kept))
         done, items = checkpoints.resume(abstract, say)
         log = stack.enter_context(closing(MetricsLog(folder, done))) if hosts.is_first() else None
-        yield Checkpointer(checkpoints, log, run.checkpoint_every, ending), done, items
+        yield Checkpointer(checkpoints, log, run.checkpoint_every, should_stop), done, items

@@ -1,4 +1,4 @@
-"""What a run will learn from its corpora: its tasks, heads and stages, and each step's batch."""
+"""The curriculum of a pre-training run: its tasks, heads and stages, and each step's batch."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -49,8 +49,9 @@ class Curriculum:
         known_heads: Sequence[Head] = (),
         stored_stages: Stages | None = None,
     ) -> None:
-        """`salt` changes the order of the data. The `known_heads` of a trained model keep their
-        kind. A resumed run's `stored_stages` take the place of the default schedule.
+        """Plans the stages, unless a resumed run with the default schedule has `stored_stages`.
+
+        `salt` changes the order of the data. The `known_heads` of a trained model keep their kind.
         """
         self.task_set, self.blend, self.earlier = task_set, task_set.blend, task_set.earlier
         self.tasks, self.objectives = task_set.tasks, task_set.objectives
@@ -86,16 +87,16 @@ class Curriculum:
 
     @property
     def steps(self) -> int:
-        """Fewer than were planned, once a stage has ended early."""
+        """The number of steps, which is lower than planned once a stage has ended early."""
         return self.stages.ends[-1]
 
     def run_at(self, step: int) -> Run:
-        """The settings that give that step's rows."""
+        """Returns the settings at that step, which differ in a last stage of longer rows."""
         is_last_stage = self.long and self.stages.at(step).stage == len(self.stages.stages)
         return self.long if self.long and is_last_stage else self.run
 
     def batch(self, step: int, rows: Indices | None = None) -> Batch:
-        """Some rows of the global batch at `step`, in ascending order; by default, all of them."""
+        """Returns the global batch at `step`, counted from 1, or only its ascending `rows`."""
         turn, run = self.stages.at(step), self.run_at(step)
         rows = np.arange(run.batch_size) if rows is None else rows
         return self.batch_of(turn.task, turn.task_steps, rows, run)
@@ -117,7 +118,7 @@ class Curriculum:
         return short * self.run.batch_size / known + long
 
     def definition(self) -> dict[str, Any]:
-        """All that decides the run's result. A run resumes only under the same definition."""
+        """Returns all that decides the run's result, which a resumed run must match."""
         run = self.run
         return {
             "corpus": [[corpus.fingerprint, weight] for corpus, weight in self.blend.items()],

@@ -23,7 +23,7 @@ _SAMPLE_TOKENS = 2**19  # Of training text, for a guesser to count.
 
 
 class HeldOut(NamedTuple):
-    """Fixed batches of one task, and the heads that are judged on them."""
+    """Fixed batches of one task, and a baseline for each head that is scored on them."""
 
     batches: Sequence[Batch]
     last_batches: Sequence[Batch]  # For a run's last step.
@@ -55,7 +55,7 @@ class Evaluator:
         return report
 
     def _place(self, batch: Batch) -> Any:
-        """Every host has the whole of a held-out batch, and places its own rows."""
+        """Puts this host's rows on its devices. Every host has the whole held-out batch."""
         grid, count = self._trainer.mesh, len(batch.tokens)
         own = jax.tree.map(itemgetter(mesh.local_rows(grid, count)), batch)
         return mesh.place_rows(own, grid, count)
@@ -72,7 +72,7 @@ class Evaluator:
 
 
 def _held_out_sets(curriculum: Curriculum, microbatches: int, more: int) -> list[HeldOut]:
-    """Each head is judged on the task that introduced it."""
+    """Builds the held-out batches. Each head is scored on the task that introduced it."""
     run, heads, sets = curriculum.run, curriculum.heads, []
     size, rows = run.batch_size // microbatches, np.arange(max(1, _SAMPLE_TOKENS // run.seq_len))
     waiting = {head.name: head for head in heads}

@@ -62,13 +62,13 @@ class Hardware(NamedTuple):
         return peak and peak * 1e12 * self.devices
 
     def microbatches(self, rows: int, length: int) -> int:
-        """How many suit a device's `rows`. A CPU is faster when its arrays stay in its cache."""
+        """Chooses the number of microbatches. A CPU is faster when its arrays fit its cache."""
         most = max(1, rows * length // _CPU_TOKENS) if self.platform == "cpu" else 1
         return max(count for count in range(1, min(most, rows) + 1) if rows % count == 0)
 
     @property
     def compiler_options(self) -> dict[str, Any]:
-        """Ours, less any that the user has set."""
+        """Our XLA options, without any that the user has set in `XLA_FLAGS`."""
         ours = _OPTIONS.get(self.platform, {})
         return {
             name: on for name, on in ours.items() if name not in os.environ.get("XLA_FLAGS", "")
@@ -83,7 +83,7 @@ def slice_of(device: Any) -> int:
 
 
 def enable_compilation_cache() -> None:
-    """Turns JAX's persistent cache on, unless the user has placed it.
+    """Turns JAX's persistent compilation cache on, unless the user has already configured it.
 
     It holds executable code, so it lives with the user and not in a run that others may share.
     Only the first of several hosts would fill it, and would then wait for the rest to compile.

@@ -1,4 +1,4 @@
-"""Several processes as one job: joining, agreeing and failing together."""
+"""Running on several hosts: initializing, exchanging values and failing together."""
 
 import itertools
 import json
@@ -38,7 +38,7 @@ _rounds = itertools.count()
 def join(
     coordinator: str | None, processes: int | None, process_id: int | None, timeout: int
 ) -> None:
-    """`coordinator` is the first process's `HOST:PORT`, or "auto" for JAX to find the cluster."""
+    """Initializes `jax.distributed`. `coordinator` is `HOST:PORT`, or "auto" to detect it."""
     if jax.distributed.is_initialized():
         return
     require_at_least(1, {"--host-timeout": timeout})
@@ -69,7 +69,7 @@ def is_first() -> bool:
 
 
 def all_gather(value: Any = None) -> list[Any]:
-    """Every host's value, in their order, once all have come this far."""
+    """Waits for every host, and returns their values in order. A value must be JSON."""
     if jax.process_count() == 1:
         return [value]
     client, name = multihost.get_jax_distributed_client(), f"ernie_jax/{next(_rounds)}/"
@@ -84,13 +84,13 @@ def from_first(compute: Callable[[], Any]) -> Any:
 
 
 def broadcast(array: np.ndarray) -> np.ndarray:
-    """The first host's, for a result that unlike processors may round differently."""
+    """Returns the first host's array, for a result that other processors may round differently."""
     return array if jax.process_count() == 1 else multihost_utils.broadcast_one_to_all(array)
 
 
 @contextmanager
 def failing_together() -> Iterator[None]:
-    """One host's error ends every process, with the same message and status.
+    """Makes one host's error end every process, with the same message and status.
 
     The others may be waiting for it inside a collective, where no exception could reach them.
     """

@@ -1,4 +1,4 @@
-"""Each kernel that serves this hardware, against the plain float32 path."""
+"""Comparing each kernel that the hardware supports with plain float32 attention."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -34,7 +34,7 @@ _REFERENCE = registry.Kernel("dense", _dense_attention, lambda setting: None)
 
 
 def compare_kernels(hardware: Hardware) -> Iterator[dict[str, Any]]:
-    """A result's `error` is the largest relative one, of the loss or of any weight's gradient."""
+    """Yields each kernel's largest relative error, in the loss or in any weight's gradient."""
     dtype = hardware.dtype
     for block, length in _CASES:
         encoder, batch = replace(_ENCODER, block=block, positions=length), _packed_rows(length)
@@ -55,7 +55,7 @@ def compare_kernels(hardware: Hardware) -> Iterator[dict[str, Any]]:
 
 
 def _packed_rows(length: int) -> Batch:
-    """One example that fills a row; several, of odd lengths, with padding; and an empty row."""
+    """Builds three rows: one full example, several of odd lengths with padding, and none."""
     sizes: list[list[int]] = [[length], [3, 61, 65, length // 2 + 1, 70], []]
     segments, positions = np.zeros((2, len(sizes), length), np.int32)
     for row, own in enumerate(sizes):
@@ -73,7 +73,7 @@ def _packed_rows(length: int) -> Batch:
 def _loss_and_gradient(
     encoder: EncoderConfig, batch: Batch, kernel: registry.Kernel, dtype: str
 ) -> Parameters:
-    """With dropout, whose masks are the same under every kernel."""
+    """Computes the loss and gradient with dropout, whose masks are the same for every kernel."""
     grid = mesh.make_mesh((1, 1, 1), jax.local_devices()[:1])
     model_def = define_model(encoder, _HEADS)
     loss_fn = pretraining_loss(model_def, _HEADS, mesh.make_backend(kernel, dtype, False, grid))

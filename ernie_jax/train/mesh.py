@@ -1,4 +1,4 @@
-"""The device mesh, and where every array lies on it."""
+"""The device mesh, and how every array is sharded over it."""
 
 import math
 import re
@@ -23,7 +23,7 @@ AnyMesh = Mesh | AbstractMesh
 AXES = ("data", "fsdp", "tensor")
 ROWS = ("data", "fsdp")
 
-# The first match wins, and weights that match none are whole on every device.
+# The first match wins, and weights that match none are replicated on every device.
 _RULES = (
     # Heads and feed-forward units are split, so a sublayer needs one sum across devices.
     (r"^encoder\.layers\.\d+\.(query|key|value|gate|up)\.kernel$", P("fsdp", "tensor")),
@@ -34,17 +34,17 @@ _RULES = (
 
 
 def mesh_shape(run: Run, hardware: Hardware) -> tuple[int, ...]:
-    """The size of each axis, if they fit the devices, the model and the batch."""
+    """Returns the size of each axis, after checking it against the devices, model and batch."""
     layout, encoder, devices = run.layout, run.encoder, hardware.devices
     data = layout.data if isinstance(layout.data, int) else hardware.slices
     asked = (data, layout.fsdp, layout.tensor)
     fixed = math.prod(size for size in asked if size != -1)
     data, fsdp, tensor = shape = tuple(devices // max(fixed, 1) if n == -1 else n for n in asked)
-    wholes = {
+    divisible = {
         "fsdp": math.gcd(encoder.width, encoder.table_width),
         "tensor": math.gcd(encoder.heads, encoder.padded_vocab_size),
     }
-    fits = {axis: _divisors(math.gcd(whole, devices)) for axis, whole in wholes.items()}
+    fits = {axis: _divisors(math.gcd(size, devices)) for axis, size in divisible.items()}
     if asked.count(-1) > 1 or min(shape) < 1 or math.prod(shape) != devices:
         raise UserError(
             f"A mesh of data x fsdp x tensor = {asked} does not fit {devices} device(s). Their "
@@ -76,7 +76,7 @@ def make_mesh(shape: tuple[int, ...], devices: Sequence[Any] | None = None) -> M
 
 
 def arrange(shape: tuple[int, ...], devices: Sequence[Any]) -> np.ndarray:
-    """Slices follow one another along the data axis, which needs the network least."""
+    """Arranges the devices so that slices differ along the data axis, which sends the least."""
     slices: dict[int, list[Any]] = {}
     for device in devices:
         slices.setdefault(slice_of(device), []).append(device)
@@ -105,7 +105,7 @@ def place_weights(shapes: Any, mesh: AnyMesh) -> Any:
 
 
 def row_parts(mesh: AnyMesh) -> int:
-    """Into how many parts a batch's rows are split."""
+    """Returns the number of shards that a batch's rows are split into."""
     return math.prod(mesh.shape[axis] for axis in ROWS)
 
 
@@ -114,7 +114,7 @@ def by_rows(mesh: AnyMesh) -> NamedSharding:
 
 
 def local_rows(mesh: AnyMesh, count: int) -> np.ndarray:
-    """The rows of a global batch that this host's devices hold."""
+    """Returns the rows of a global batch that this host's devices hold."""
     parts = by_rows(mesh).addressable_devices_indices_map((count,)).values()
     return np.unique(np.concatenate([np.arange(count)[part] for part in parts]))
 
@@ -130,7 +130,7 @@ def place_rows(tree: Any, mesh: AnyMesh, count: int = 0) -> Any:
 
 
 def summed_over_rows(function: Callable[[Any, Any], Any], mesh: AnyMesh) -> Callable[..., Any]:
-    """For a `function(whole, rows)` whose results add up over the rows.
+    """Shards a `function(shared, rows)` whose results add up over the rows.
 
     Where every device has the whole model, each runs it alone and the results are added once.
     Left to itself, the compiler would exchange a gradient at each use of a weight and in each
@@ -139,14 +139,14 @@ def summed_over_rows(function: Callable[[Any, Any], Any], mesh: AnyMesh) -> Call
     if not _only_data(mesh):
         return function
 
-    def summed(whole: Any, rows: Any) -> Any:
-        return jax.lax.psum(function(whole, rows), "data")
+    def summed(shared: Any, rows: Any) -> Any:
+        return jax.lax.psum(function(shared, rows), "data")
 
     return jax.shard_map(summed, mesh=mesh, in_specs=(P(), P(ROWS)), out_specs=P(), check_vma=False)
 
 
 def mapped_over_rows(function: Callable[[Any, Any], Any], mesh: AnyMesh) -> Callable[..., Any]:
-    """For a `function(whole, rows)` with a result for each row."""
+    """Shards a `function(shared, rows)` that has a result for each row."""
     if not _only_data(mesh):
         return function
     specs = P(), P(ROWS)
@@ -158,11 +158,11 @@ def _only_data(mesh: AnyMesh) -> bool:
 
 
 def make_backend(kernel: Kernel, dtype: str, remat: bool, mesh: AnyMesh) -> Backend:
-    """For use within `summed_over_rows` or `mapped_over_rows`."""
-    rows, heads, whole = P(ROWS), P(ROWS, None, "tensor"), P()
+    """Builds the backend for use within `summed_over_rows` or `mapped_over_rows`."""
+    rows, heads, shared = P(ROWS), P(ROWS, None, "tensor"), P()
 
     def on_each_device(function: Callable[..., Array], *inputs: P) -> Callable[..., Array]:
-        """The compiler cannot split a fused kernel, so each device runs it on its own share."""
+        """Runs a fused kernel on each device's shard, since the compiler cannot partition it."""
         if _only_data(mesh):
             return function
         return jax.shard_map(
@@ -178,13 +178,13 @@ def make_backend(kernel: Kernel, dtype: str, remat: bool, mesh: AnyMesh) -> Back
     def add_norm(x: Array, update: Array, weights: Any, rng: Any, *settings: float) -> Array:
         if (fused := kernel.add_norm) is None or mesh.shape["tensor"] > 1:
             return plain.add_norm(x, update, weights, rng, *settings)
-        run = on_each_device(lambda *arrays: fused(*arrays, *settings), rows, rows, whole, rows)
+        run = on_each_device(lambda *arrays: fused(*arrays, *settings), rows, rows, shared, rows)
         return run(x, update, weights, rng)
 
     def activate(x: Array, bias: Array, name: str) -> Array:
         if kernel.gelu is None or name != "gelu_pytorch_tanh" or mesh.shape["tensor"] > 1:
             return plain.activate(x, bias, name)
-        return on_each_device(kernel.gelu, rows, whole)(x, bias)
+        return on_each_device(kernel.gelu, rows, shared)(x, bias)
 
     def pin(spec: P) -> Callable[[Array], Array]:
         if _only_data(mesh):
@@ -192,4 +192,4 @@ def make_backend(kernel: Kernel, dtype: str, remat: bool, mesh: AnyMesh) -> Back
         return lambda x: jax.lax.with_sharding_constraint(x, NamedSharding(mesh, spec))
 
     plain = Backend()
-    return Backend(dtype, attend, add_norm, activate, pin(rows), pin(whole), remat)
+    return Backend(dtype, attend, add_norm, activate, pin(rows), pin(shared), remat)

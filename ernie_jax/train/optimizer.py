@@ -15,7 +15,7 @@ OptimizerState = dict[str, optax.OptState]  # By part of the model.
 
 
 def learning_rate(config: Optimizer, step: int, stage_steps: int, total: int) -> float:
-    """Computed on the host, so that the compiled step does not depend on the schedule."""
+    """Returns the rate at a step. It is an input, so the compiled step suits any schedule."""
     usual = min(10_000, math.ceil(0.06 * total))
     warmup = usual if config.warmup_steps is None else max(1, config.warmup_steps)
     if config.decay == "paper":
@@ -25,7 +25,10 @@ def learning_rate(config: Optimizer, step: int, stage_steps: int, total: int) ->
 
 
 def initial_state(config: Optimizer, parameters: Parameters) -> OptimizerState:
-    return {part: _rule(config).init(weights) for part, weights in _by_part(parameters).items()}
+    return {
+        part: _transformation(config).init(weights)
+        for part, weights in _by_part(parameters).items()
+    }
 
 
 def update(
@@ -36,7 +39,7 @@ def update(
     rate: Array,
     targets: dict[str, Array],
 ) -> tuple[Parameters, OptimizerState, Array]:
-    """The new weights and state, and the gradient's norm before clipping.
+    """Returns the new weights and state, and the gradient's norm before clipping.
 
     A part with 0 `targets` keeps its weights, moments and step count: momentum and decay would
     otherwise wear an idle head down.
@@ -46,26 +49,27 @@ def update(
     new_parameters, new_state = {}, {}
     for part, weights in _by_part(parameters).items():
         clipped = {name: gradients[name] * clip for name in weights}
-        steps, moments = _rule(config).update(clipped, state[part], weights)
-        moved = {
-            name: weights[name] - rate * _share(config, name) * steps[name] for name in weights
+        steps, moments = _transformation(config).update(clipped, state[part], weights)
+        updated = {
+            name: weights[name] - rate * _rate_multiplier(config, name) * steps[name]
+            for name in weights
         }
         if part in targets:
-            after, before = (moved, moments), (weights, state[part])
-            moved, moments = optax.tree.where(targets[part] > 0, after, before)
-        new_parameters.update(moved)
+            after, before = (updated, moments), (weights, state[part])
+            updated, moments = optax.tree.where(targets[part] > 0, after, before)
+        new_parameters.update(updated)
         new_state[part] = moments
     return new_parameters, new_state, norm
 
 
-def _share(config: Optimizer, name: str) -> float:
-    """Of the learning rate. A generator's layers are in a head, but train as the encoder's do."""
+def _rate_multiplier(config: Optimizer, name: str) -> float:
+    """Returns a weight's multiplier of the rate. A generator's layers train as the encoder's do."""
     is_above = part_of(name) != "encoder" and ".layers." not in name
     return config.head_rate if is_above and name.endswith(".kernel") else 1
 
 
-def _rule(config: Optimizer) -> optax.GradientTransformation:
-    """From gradients to the step that a rate of 1 would subtract."""
+def _transformation(config: Optimizer) -> optax.GradientTransformation:
+    """Builds the transformation from gradients to the update at a learning rate of 1."""
 
     def matrices(weights: Parameters) -> dict[str, bool]:
         mask: dict[str, bool] = jax.tree.map(lambda weight: weight.ndim > 1, weights)
@@ -82,13 +86,13 @@ def _rule(config: Optimizer) -> optax.GradientTransformation:
 
 
 def _muon(momentum: float, **options: int) -> optax.GradientTransformation:
-    """On the last two axes."""
+    """Builds Muon for matrices in the last two axes."""
     axes = partial(jax.tree.map, lambda _: optax.contrib.MuonDimensionNumbers(-2, -1))
     return optax.contrib.scale_by_muon(beta=momentum, weight_dimension_numbers=axes, **options)
 
 
 def _orthogonalize(steps: optax.Updates, weights: optax.Params | None) -> optax.Updates:
-    """Matrices of one shape go together. One by one, they would be thousands of small kernels."""
+    """Orthogonalizes matrices of one shape together, which avoids thousands of small kernels."""
     leaves, tree = jax.tree.flatten(steps)
     rule = _muon(0)
     for shape in sorted({leaf.shape for leaf in leaves}):

@@ -53,7 +53,7 @@ def pretrainer(
     grid: mesh.AnyMesh | None = None,
     token_counts: np.ndarray | None = None,
 ) -> Trainer:
-    """A sampled softmax draws by the corpus's `token_counts`, or without them uniformly."""
+    """Builds the trainer. A sampled softmax draws by `token_counts`, or else uniformly."""
     grid = grid or mesh.make_mesh(mesh.mesh_shape(run, hardware))
     counts = np.ones(run.encoder.vocab_size) if token_counts is None else token_counts
     return Trainer(run, heads, hardware, grid, partial(pretraining_loss, token_counts=counts))
@@ -74,7 +74,7 @@ class Pretraining(Job):
         self._rows = {t: mesh.local_rows(t.mesh, t.run.batch_size) for t in self.trainers.values()}
 
     def with_curriculum(self, curriculum: Curriculum) -> "Pretraining":
-        """For another number of steps. The compiled steps are kept unless the encoder changes."""
+        """Returns the job for another length of run, reusing the compiled steps if it can."""
         if curriculum.run.encoder != self.trainer.run.encoder:
             return Pretraining(curriculum, self.trainer.hardware, self._init)
         job = copy.copy(self)

@@ -28,7 +28,7 @@ _PASSES_WITHOUT_DROPOUT = 20
 
 
 def shape(block: str, layers: int, width: int) -> dict[str, Any]:
-    """As fields of `EncoderConfig`. A narrow modern encoder learns faster with smaller heads."""
+    """Returns fields of `EncoderConfig`. A narrow modern encoder learns faster with small heads."""
     is_modern = block == "modern"
     heads = max(1, width // (32 if is_modern and width <= _WIDEST_SMALL else 64))
     ratio = (2.5 if width < 768 else 1.5) if is_modern else 4
@@ -40,7 +40,7 @@ def is_worthwhile(encoder: EncoderConfig, tokens: float) -> bool:
 
 
 def rotary_bases(width: int, length: int) -> dict[str, float]:
-    """ModernBERT's, unless heads are small and rows short: their few pairs must turn faster."""
+    """Returns ModernBERT's bases, or lower ones for small heads, which have few frequencies."""
     is_small = width <= _WIDEST_SMALL
     return {
         "rotary_base": 1000.0 if is_small and length <= 512 else EncoderConfig.rotary_base,
@@ -49,7 +49,7 @@ def rotary_bases(width: int, length: int) -> dict[str, float]:
 
 
 def init_scale(encoder: EncoderConfig) -> float:
-    """A matrix then keeps the size of its input, or in ERNIE's block two thirds of it."""
+    """Returns the scale at which a matrix keeps its input's size (two thirds of it for ERNIE)."""
     return _rounded((1 if encoder.is_modern else 2 / 3) / math.sqrt(encoder.width))
 
 
@@ -58,7 +58,7 @@ def dropout(passes: float) -> float:
 
 
 def candidates(width: int) -> int:
-    """For a sampled softmax. Only a narrow encoder spends much of its time on the vocabulary."""
+    """Returns the sampled softmax's size. Only in a narrow encoder is the full one costly."""
     return 8 * width if width <= _WIDEST_SMALL else 0
 
 

@@ -15,17 +15,17 @@ _NEW_SHARE = 5  # To 1 for each earlier task.
 
 
 def sequential(budgets: Steps) -> list[Steps]:
-    """One task a stage."""
+    """Plans one stage for each task."""
     return [{task: steps} for task, steps in budgets.items()]
 
 
 def multitask(budgets: Steps) -> list[Steps]:
-    """One stage with every task."""
+    """Plans one stage with every task."""
     return [dict(budgets)]
 
 
 def continual(budgets: Steps) -> list[Steps]:
-    """A new task each stage. Every earlier one keeps a share of its budget for that stage."""
+    """Plans a stage for each new task, in which every earlier task gets a share of its budget."""
     stages: list[Steps] = [{} for _ in budgets]
     for first, (task, steps) in enumerate(budgets.items()):
         later = stages[first + 1 :]
@@ -44,7 +44,7 @@ STRATEGIES: dict[str, Callable[[Steps], list[Steps]]] = {
 
 
 def apportion(total: int, shares: Mapping[str, float], caps: Mapping[str, int]) -> Steps:
-    """Exactly `total` steps by share, one at least for each task while they last.
+    """Divides exactly `total` steps by share, with at least one for each task if possible.
 
     What a capped task cannot take goes to the others.
     """
@@ -80,7 +80,7 @@ class Stages:
 
     @classmethod
     def early_arrivals(cls, budgets: Steps, share: float) -> "Stages":
-        """Continual learning within that share of the steps; its last stage takes all the rest."""
+        """Adds all tasks within that share of the steps, and gives the last stage all the rest."""
         stages = continual({task: math.ceil(share * steps) for task, steps in budgets.items()})
         stages[-1] = {t: n - sum(s.get(t, 0) for s in stages[:-1]) for t, n in budgets.items()}
         return cls._of(stages)
@@ -100,12 +100,12 @@ class Stages:
         return self._of(stages)
 
     def followed_by(self, steps: int) -> "Stages":
-        """With one more stage, in the proportions of the last."""
+        """Adds one more stage, in the proportions of the last."""
         return self._of([*self.stages, apportion(steps, self.stages[-1], {})])
 
     @classmethod
     def extension(cls, tasks: Sequence[str], known: int, total: int) -> "Stages":
-        """A stage for each task after the first `known`, in the proportions of the paper's last."""
+        """Plans a stage for each task after the first `known`, like the paper's last stage."""
         stages: list[Steps] = []
         for task, steps in apportion(total, dict.fromkeys(tasks[known:], 1), {}).items():
             shares = {task: _NEW_SHARE, **dict.fromkeys(tasks[: tasks.index(task)], 1)}
@@ -127,14 +127,14 @@ class Stages:
         return ends[1:]
 
     def steps_until(self, step: int) -> Counter[str]:
-        """Each task's share of the first `step` steps. It takes the same time for any step."""
+        """Counts each task's steps among the first `step`, in the same time for any step."""
         steps: Counter[str] = Counter()
         for stage, start, end in zip(self.stages, [0, *self.ends], self.ends, strict=False):
             steps.update(interleave(stage, max(0, min(step, end) - start)))
         return steps
 
     def at(self, step: int) -> ScheduledStep:
-        """What `step` trains, counted from 1."""
+        """Returns the stage and the task of `step`, which is counted from 1."""
         before = self.steps_until(step - 1)
         (task,) = self.steps_until(step) - before
         starts = [0, *self.ends]

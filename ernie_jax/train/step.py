@@ -24,7 +24,7 @@ class State(NamedTuple):
 
 
 class Inputs(NamedTuple):
-    """All that differs between steps is data, so one compiled step serves a whole run."""
+    """A step's inputs. All that varies is data, so one compiled step does for a whole run."""
 
     batch: Any  # Any tree of arrays whose first axis is the rows.
     rate: Any
@@ -115,12 +115,12 @@ def _map(function: Callable[..., Any], microbatches: int, shared: Any, batch: An
 
 
 def _split(batch: Any, count: int) -> Any:
-    """Each microbatch takes every `count`-th row, so that every row stays on its device."""
+    """Splits a batch by taking every `count`-th row, so that every row stays on its device."""
     return jax.tree.map(lambda x: x.reshape(-1, count, *x.shape[1:]).swapaxes(0, 1), batch)
 
 
 def abstract_state(shapes: Parameters, config: Optimizer, mesh: AnyMesh) -> State:
-    """The state's shapes and shardings, with no memory behind them."""
+    """Returns the state's shapes and shardings, without allocating it."""
     moments = jax.eval_shape(partial(optimizer.initial_state, config), shapes)
     state: State = place_weights(State(shapes, moments), mesh)
     return state
@@ -140,7 +140,7 @@ def make_step(
     microbatches: int,
     options: dict[str, Any],
 ) -> jax.stages.Wrapped:
-    """A function from (state, inputs) to (state, metrics). It reuses the old state's memory."""
+    """Compiles a function from (state, inputs) to (state, metrics) that donates the old state."""
     mesh = jax.tree.leaves(abstract)[0].sharding.mesh
 
     def step(state: State, inputs: Inputs) -> tuple[State, Scalars]:

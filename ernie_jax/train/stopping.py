@@ -13,13 +13,13 @@ from jax.experimental import multihost_utils
 from ernie_jax.errors import ONE_PRESS_SECONDS, Interrupted, Stopped
 
 # Given a step, the error to end with once it is saved, or None to go on.
-Ending = Callable[[int], type[BaseException] | None]
+StopCheck = Callable[[int], type[BaseException] | None]
 
 
 @contextmanager
-def stop_requests() -> Iterator[Ending]:
-    """Yields a test, to be asked at every step, of whether a signal has made it the last."""
-    together, presses, terms = jax.distributed.is_initialized(), list[float](), list[int]()
+def stop_requests() -> Iterator[StopCheck]:
+    """Yields a function to call at every step, which says whether a signal has asked to stop."""
+    is_distributed, presses, terms = jax.distributed.is_initialized(), list[float](), list[int]()
 
     def on_ctrl_c() -> None:
         presses.append(time.monotonic())
@@ -28,12 +28,16 @@ def stop_requests() -> Iterator[Ending]:
         if len(presses) == 1:
             # The handler may have cut into a `print`, which is not re-entrant.
             os.write(2, b"\nSaving after this step. Press Ctrl-C again to stop at once.\n")
-            if together:
+            if is_distributed:
                 signal.raise_signal(signal.SIGTERM)
 
-    def ending(step: int) -> type[BaseException] | None:
+    def should_stop(step: int) -> type[BaseException] | None:
         # Among hosts JAX has SIGTERM, and settles on a step that none has passed.
-        if multihost_utils.reached_preemption_sync_point(step) if together else presses or terms:
+        if (
+            multihost_utils.reached_preemption_sync_point(step)
+            if is_distributed
+            else presses or terms
+        ):
             return Interrupted if presses else Stopped
         return None
 
@@ -42,9 +46,9 @@ def stop_requests() -> Iterator[Ending]:
             # A launcher's processes ignore Ctrl-C, and a program may have its own use for it.
             if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
                 stack.enter_context(_handling(signal.SIGINT, on_ctrl_c))
-            if not together:
+            if not is_distributed:
                 stack.enter_context(_handling(signal.SIGTERM, lambda: terms.append(1)))
-        yield ending
+        yield should_stop
 
 
 @contextmanager

@@ -39,7 +39,7 @@ def backend_for(run: Run, hardware: Hardware, mesh: meshes.AnyMesh) -> tuple[Ker
 
 
 class Trainer:
-    """Nothing here touches a device until it is called, so it also serves an abstract mesh."""
+    """A compiled step. It touches no device until it is called, so the mesh may be abstract."""
 
     def __init__(
         self,
@@ -51,7 +51,7 @@ class Trainer:
         model: ModelOf | None = None,
         trains: Callable[[str], bool] = bool,
     ) -> None:
-        """The weights for whose names `trains` is false are frozen, and no part of the state."""
+        """Weights for whose names `trains` is false are frozen, and are not part of the state."""
         self.run, self.heads, self.hardware, self.mesh = run, heads, hardware, mesh
         self.kernel, self.backend = backend_for(run, hardware, mesh)
         self.model_def = define_model(run.encoder, heads, model)
@@ -67,7 +67,7 @@ class Trainer:
         )
 
     def inputs(self, number: int, rows: Any, rate: float) -> step.Inputs:
-        """For the step of that number, from this host's `rows` of its batch."""
+        """Builds the inputs of the step of that number, from this host's `rows` of its batch."""
         batch = meshes.place_rows(rows, self.mesh, self.run.batch_size)
         key = key_of(self.run.seed, "dropout", number) % 2**32
         return step.Inputs(batch, np.float32(rate), np.uint32(key), self.frozen)

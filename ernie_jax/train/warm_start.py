@@ -1,4 +1,4 @@
-"""What a new run inherits from the model that it starts from: weights, and optimizer state."""
+"""Starting from a trained model: which of its weights and optimizer state a new run keeps."""
 
 import shlex
 from collections.abc import Callable, Mapping, Sequence
@@ -44,7 +44,7 @@ def require_compatible(model: Pretrained, corpora: Sequence[Corpus], run: Run) -
 
 
 def definition(model: Pretrained, extending: bool) -> dict[str, Any]:
-    """What a run records of the model that it started from."""
+    """Returns what a run records of the model that it started from."""
     steps = RunFolder(model.run).steps_by_task(model.step) if model.run and extending else {}
     return {"weights": model.checksum, "format": model.format, "earlier_steps": dict(steps)}
 
@@ -60,7 +60,7 @@ def trained_heads(model: Pretrained, heads: Sequence[Head]) -> set[str]:
 
 
 def summary(model: Pretrained, trainer: Trainer, tasks: Sequence[str]) -> list[tuple[str, str]]:
-    """Rows for the run's summary."""
+    """Returns rows for the run's summary: the model, and the weights that it lacks."""
     shapes = trainer.abstract.parameters
     lacking = shapes.keys() - weights_for(model, shapes, trainer.heads, tasks)
     rows = [("starts from", f"{model.name}, step {model.step:,}" if model.run else model.name)]
@@ -72,7 +72,7 @@ def summary(model: Pretrained, trainer: Trainer, tasks: Sequence[str]) -> list[t
 def weights_for(
     model: Pretrained, shapes: Parameters, heads: Sequence[Head], tasks: Sequence[str]
 ) -> dict[str, np.ndarray]:
-    """Those that the model has, in the run's names and shapes."""
+    """Returns the weights that the model has, in the run's names and shapes."""
     found = {}
     weights = dict(model.parameters)
     for head in heads:
@@ -97,7 +97,7 @@ def state_for(
     extending: bool,
     biases: Callable[[], Parameters],
 ) -> State:
-    """An extended run also keeps the optimizer's state for every part that it had."""
+    """Builds the initial state. An extended run also keeps its parts' optimizer state."""
     heads = trainer.heads
     weights = weights_for(model, trainer.abstract.parameters, heads, tasks)
     # They cost a read of the corpus, which a model with its own heads does not need.
@@ -125,7 +125,7 @@ def state_for(
 def _fit(
     model: Pretrained, name: str, weight: Any, shape: tuple[int, ...], heads: Sequence[Head]
 ) -> Any:
-    """Tables lose rows that no input reaches, and new rows repeat the last one."""
+    """Resizes a table: rows that no input reaches are dropped, and new rows repeat the last."""
     by_piece = [head.output_bias for head in heads if head.predicts_tokens]
     is_table = name in by_piece or (part_of(name) == "encoder" and name.count(".") == 1)
     if is_table and len(weight) != shape[0]:

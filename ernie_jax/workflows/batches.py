@@ -14,10 +14,16 @@ def batches(
     gin_files: gin_config.GinFiles = (),
     gin_bindings: gin_config.Bindings = (),
 ) -> Curriculum:
-    """Returns the batches that `pretrain` would train on with these settings.
+    """Opens the batches that `pretrain` would train on with these settings.
 
-    `batch(step)` gives the batch for each step from 1 to `steps`. `Model(run.encoder, heads)` is
-    the model that they fit, and `token_counts` is for its loss.
+    Args:
+        corpus: A corpus or its folder, a list of them, or weights by corpus.
+        gin_files: Gin files to load, ours or yours, as with `--gin_file`.
+        gin_bindings: Settings by name, or gin statements, as with `--gin.NAME=VALUE`.
+
+    Returns:
+        A `Curriculum`. Its `batch(step)` gives the batch for each step from 1 to `steps`, and
+        `Model(run.encoder, heads, rngs=...)` is the model that they fit.
     """
     arguments = PretrainArguments.parse(corpus, None, (), gin_files, gin_bindings)
     return ResolvedRun.new(arguments, Hardware.find(), [{"Run.use_seqio": False}]).curriculum

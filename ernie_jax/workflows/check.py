@@ -1,4 +1,4 @@
-"""`check`: whether this hardware trains rightly, and how fast."""
+"""`check`: whether this hardware trains correctly, and how fast."""
 
 import json
 import statistics
@@ -30,7 +30,14 @@ _RESUMED_TOLERANCE = 0.01  # An accelerator adds up in no fixed order.
 def check(*, as_json: bool = False, quiet: bool = False) -> dict[str, Any]:
     """Compares each kernel with float32, then trains, saves and resumes both blocks.
 
-    It needs no corpus, network or TensorFlow. Returns the figures, and `passed` for all of them.
+    It needs no corpus, network or TensorFlow.
+
+    Args:
+        as_json: Prints one JSON object.
+        quiet: Prints nothing.
+
+    Returns:
+        The printed figures, and whether all the checks `passed`.
     """
     hardware, terminal = Hardware.find(), Terminal(quiet or as_json)
     terminal.say(f"Checking {hardware.devices} x {hardware.kind}, with JAX {jax.__version__}")
@@ -49,14 +56,14 @@ def check(*, as_json: bool = False, quiet: bool = False) -> dict[str, Any]:
     passed = all(result["passed"] for result in kernels + training)
     report = {"device": hardware.kind, "devices": hardware.devices, "jax": jax.__version__}
     report |= {"kernels": kernels, "training": training, "passed": passed}
-    terminal.say("All is well." if passed else "Do not train here until that is mended.")
+    terminal.say("All is well." if passed else "Do not train here until that is fixed.")
     if as_json:
         print(json.dumps(report))
     return report
 
 
 def _documents() -> Iterator[str]:
-    """Made-up words that follow one another by a rule, so that a few steps learn something."""
+    """Yields made-up text whose words follow a rule, so that a few steps learn something."""
     rng = np.random.default_rng(0)
     words = ["".join(letters) for letters in rng.choice(list("aeioubdklmnrst"), (500, 5))]
     for _ in range(300):
@@ -66,7 +73,7 @@ def _documents() -> Iterator[str]:
 
 
 def _train(corpus: Corpus, out: Path, block: str, hardware: Hardware) -> dict[str, Any]:
-    """The run's last steps are then made again, from the checkpoint before them."""
+    """Trains a block, then repeats its last steps from the checkpoint before them."""
     model = "modern_" * (block == "modern") + ("tiny" if hardware.platform == "cpu" else "base")
     gin_files = [f"models/{model}.gin", "schedules/masking.gin", "runs/without_tensorflow.gin"]
     bindings = {"TRAIN_STEPS": _STEPS, "CHECKPOINT_EVERY": _SAVED_AT, "Run.eval_batches": 0}

@@ -43,7 +43,7 @@ def demo(
 
 
 def _sections() -> dict[str, str]:
-    """Each section's prose and its title. Topics overlap, so paragraphs are taken once."""
+    """Returns each section's prose and title. Topics overlap, so a paragraph is taken once."""
     sections, seen = {}, set()
     for topic in topics.values():
         parts = _HEADING.split(topic)[1:]

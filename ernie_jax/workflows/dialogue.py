@@ -47,9 +47,23 @@ def train_dialogue(
     callbacks: Callbacks = (),
     quiet: bool = False,
 ) -> Scores:
-    """Fits both speakers in the folder `out`, or resumes there, then indexes `speaker`'s turns.
+    """Tunes a model to speak as either side of a dialogue, then indexes one speaker's turns.
 
-    Without `dev`, a few of the dialogues choose the best epoch. Returns its dev metrics.
+    Args:
+        model: A run, an exported folder or a Hugging Face name.
+        train: Logs of conversations, as JSON Lines.
+        out: The folder to make or resume.
+        dev: Logs that choose the best epoch. By default, a few of those in `train`.
+        speaker: The speaker to control. By default, the user.
+        epochs: By default 3, or more for a small log.
+        encoding: The logs' text encoding.
+        gin_files: Gin files to load, ours or yours, as with `--gin_file`.
+        gin_bindings: Settings by name, or gin statements, as with `--gin.NAME=VALUE`.
+        callbacks: Functions to call with each step's metrics, or `Callback` objects.
+        quiet: Prints nothing.
+
+    Returns:
+        The best epoch's dev metrics.
     """
     require_at_least(1, {"--epochs": epochs})
     folder, terminal = tuning_folder(out), Terminal(quiet)
@@ -106,7 +120,7 @@ class Speaker:
         words: Sequence[str] = (),
         method: str = "guided",
     ) -> str:
-        """The next turn. Words that the speaker has already said no longer steer it.
+        """Returns the next turn. Words that the speaker has already said no longer steer it.
 
         `history` holds turns as in a log, or texts that alternate and end with the partner's.
         """
@@ -131,10 +145,23 @@ def evaluate_dialogue(
     gin_bindings: gin_config.Bindings = (),
     quiet: bool = False,
 ) -> list[dict[str, Any]]:
-    """A row of scores for each count of control words and each method.
+    """Scores whether the control words get said, and whether at the right moments.
 
-    Each row is of the first `limit` dialogues that have enough words, and keeps the first
-    `samples` simulated conversations.
+    Args:
+        folder: A folder made by `train_dialogue`.
+        test: Logs that it was not trained on.
+        counts: The numbers of control words to try.
+        methods: The methods to compare. By default, all.
+        limit: The most dialogues to use for a row.
+        samples: How many simulated conversations to keep in each row.
+        as_json: Prints JSON in place of a table.
+        encoding: The logs' text encoding.
+        gin_files: Gin files to load, ours or yours, as with `--gin_file`.
+        gin_bindings: Settings by name, or gin statements, as with `--gin.NAME=VALUE`.
+        quiet: Prints nothing.
+
+    Returns:
+        A row of scores for each count of control words and each method.
     """
     counts, methods = counts or _COUNTS, methods or METHODS
     for method in methods:

@@ -36,7 +36,19 @@ def evaluate(
     gin_bindings: gin_config.Bindings = (),
     quiet: bool = False,
 ) -> Report:
-    """Scores `model` (a run, a model's folder or a Hugging Face name) on each head that it has."""
+    """Scores each of a model's heads on a corpus's held-out text.
+
+    Args:
+        model: A run, an exported folder or a Hugging Face name.
+        corpus: A corpus, or its folder, made with the model's tokenizer.
+        as_json: Prints one JSON object in place of a table.
+        gin_files: Gin files to load, ours or yours, as with `--gin_file`.
+        gin_bindings: Settings by name, or gin statements, as with `--gin.NAME=VALUE`.
+        quiet: Prints nothing.
+
+    Returns:
+        Each objective's loss and accuracy, with those of a trivial baseline.
+    """
     corpus = Corpus.of(corpus)
     trained, terminal = open_model(model), Terminal(quiet)
     length = {"SEQ_LEN": min(_LENGTH, trained.encoder.positions)}

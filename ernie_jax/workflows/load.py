@@ -20,10 +20,17 @@ def load(
     gin_bindings: gin_config.Bindings = (),
     quiet: bool = False,
 ) -> LoadedModel:
-    """Loads a run, a tuned folder, a soft prompt, an exported folder or a Hugging Face model.
+    """Loads a model that stays on its devices, compiled, from call to call.
 
-    The result has `predict`, `embed` and `fill_mask`. For a soft prompt, `model` says where the
-    model that it steers now is.
+    Args:
+        name: A run, a tuned folder, a soft prompt, an exported folder or a Hugging Face name.
+        model: For a soft prompt, where the model that it steers is, if that has moved.
+        gin_files: Gin files to load, ours or yours, as with `--gin_file`.
+        gin_bindings: Settings by name, or gin statements, as with `--gin.NAME=VALUE`.
+        quiet: Prints no notes on empty or truncated texts.
+
+    Returns:
+        A `LoadedModel`, with `predict`, `embed` and `fill_mask`.
     """
     return on_devices(open_model_or_prompt(name, model), gin_files, gin_bindings, Terminal(quiet))
 

@@ -34,9 +34,20 @@ def plan(
     gin_bindings: gin_config.Bindings = (),
     quiet: bool = False,
 ) -> dict[str, Any]:
-    """Prints and returns what `pretrain` would need on `topology`, such as "v5e-256" or "local".
+    """Estimates what `pretrain` would need on a cluster, without using one.
 
-    The hours assume that arithmetic runs at the share `mfu` of the chips' rating.
+    Args:
+        corpus: A corpus or its folder, a list of them, or weights by corpus.
+        topology: Such as "v5e-256", "h100-64" or "local".
+        init: As for `pretrain`.
+        add_tasks: As for `pretrain`.
+        mfu: The share of the chips' rated speed to assume.
+        gin_files: Gin files to load, ours or yours, as with `--gin_file`.
+        gin_bindings: Settings by name, or gin statements, as with `--gin.NAME=VALUE`.
+        quiet: Prints nothing.
+
+    Returns:
+        The printed figures: memory, network traffic, hours, and whether the run `fits`.
     """
     if not 0 < mfu <= 1:
         raise UserError(f"--mfu must be above 0 and at most 1; got {mfu}.")

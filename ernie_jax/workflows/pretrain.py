@@ -43,9 +43,23 @@ def pretrain(
 ) -> dict[str, Any]:
     """Trains an encoder in the folder `out`, or resumes the run that is there.
 
-    `corpus` is one corpus, a list, or weights by corpus. With `minutes`, the size and the steps are
-    chosen to take that long. Returns the last line of `metrics.jsonl`, with the held-out scores
-    under `eval`.
+    Args:
+        corpus: A corpus or its folder, a list of them, or weights by corpus.
+        out: The run's folder.
+        init: A model to start from. A run, an exported folder or a Hugging Face name.
+        add_tasks: Tasks to add to those of the run `init`.
+        minutes: A time budget, from which the model's size and the steps are chosen.
+        gin_files: Gin files to load, ours or yours, as with `--gin_file`.
+        gin_bindings: Settings by name, or gin statements, as with `--gin.NAME=VALUE`.
+        coordinator: On several hosts, the first one's `HOST:PORT`, or "auto".
+        processes: The number of hosts.
+        process_id: This host's number, from 0.
+        host_timeout: The seconds after which a silent host counts as lost.
+        callbacks: Functions to call with each step's metrics, or `Callback` objects.
+        quiet: Prints nothing.
+
+    Returns:
+        The last step's metrics, with the held-out scores under `eval`.
     """
     deadline = time.monotonic() + 60 * (minutes or 0)
     hosts.join(coordinator, processes, process_id, host_timeout)

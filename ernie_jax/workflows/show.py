@@ -27,7 +27,16 @@ def show(
     gin_files: gin_config.GinFiles = (),
     gin_bindings: gin_config.Bindings = (),
 ) -> None:
-    """Prints the first `count` training examples of `task`."""
+    """Prints a task's first training examples, with their labels.
+
+    Args:
+        corpus: A corpus, or its folder.
+        task: An objective, or several joined by "+".
+        count: How many examples to print.
+        as_json: Prints one JSON object a line.
+        gin_files: Gin files to load, ours or yours, as with `--gin_file`.
+        gin_bindings: Settings by name, or gin statements, as with `--gin.NAME=VALUE`.
+    """
     require_at_least(1, {"--count": count})
     corpus = Corpus.of(corpus)
     run = gin_config.load(gin_files, gin_bindings).run

@@ -13,7 +13,7 @@ from ernie_jax.train.storage.run_folder import RunFolder
 
 
 class EndStageOnPlateau(Callback):
-    """The first host decides, and stores the decision before anything follows from it."""
+    """Ends a stage early. The first host decides, and stores that before it takes effect."""
 
     def __init__(
         self, curriculum: Curriculum, folder: RunFolder, say: Callable[[str], None]
@@ -37,7 +37,7 @@ class EndStageOnPlateau(Callback):
 def has_converged(
     schedule: Schedule, stages: Stages, earlier: Sequence[str], scored: Sequence[Mapping[str, Any]]
 ) -> bool:
-    """`scored` are the metrics' lines that have held-out scores, up to the current step."""
+    """Whether the stage has stopped improving, given the metrics of every scored step so far."""
     stage = scored[-1]["stage"]
     # What has been decided stands, even if rounding on another mesh would now say otherwise.
     if schedule.patience is None or scored[-1]["step"] <= max(stages.cuts, default=0):

@@ -37,7 +37,7 @@ def collectives(program: str, devices: int, loop_turns: int) -> Iterator[Collect
 
 
 def traffic(found: Sequence[Collective], per_slice: int) -> Traffic:
-    """As rings send them: within each slice, then each device's share between slices."""
+    """Estimates the traffic of ring algorithms, first within each slice and then between them."""
     near = far = 0.0
     for kind, size, group in found:
         slices = len({device // per_slice for device in group})
@@ -49,7 +49,7 @@ def traffic(found: Sequence[Collective], per_slice: int) -> Traffic:
 
 
 def _first_group(call: str, devices: int) -> Sequence[int]:
-    """XLA writes groups as lists, as a shuffled count, or as some axes of a mesh."""
+    """Parses a replica group, which XLA writes as a list, an iota or some axes of a mesh."""
     if listed := re.search(r"(?:replica_groups|source_target_pairs)=\{\{([\d,]+)\}", call):
         return _numbers(listed[1])
     if counted := re.search(r"replica_groups=\[\d+,(\d+)\]<=\[([\d,]+)\](?:T\(([\d,]+)\))?", call):

@@ -108,7 +108,7 @@ def estimate(
 
 
 def _time(curriculum: Curriculum, run: Run, task: str, hosts: int) -> _Work:
-    """Builds some of the first host's batches."""
+    """Measures a task's FLOPs and loading time, by building some of the first host's batches."""
     rows = np.arange(max(1, run.batch_size // hosts))
     batch = curriculum.batch_of(task, 0, rows, run)  # This one also opens the shards.
     count = int(np.clip(_TOKENS_TO_TIME / batch.tokens.size, 2, 50))

@@ -1,4 +1,4 @@
-"""The real step on abstract state: what it will need, without the hardware to run it."""
+"""Lowering the real step on abstract state, to find its needs without the hardware."""
 
 import math
 from collections.abc import Sequence
@@ -46,7 +46,7 @@ class SimulatedStep(NamedTuple):
 def simulate(
     run: Run, heads: Sequence[Head], batch: Batch, hardware: Hardware | None
 ) -> SimulatedStep:
-    """On simulated `hardware`, or on this machine's. `batch` may have any number of rows."""
+    """Lowers the step for simulated `hardware`, or this machine's. `batch` may have any size."""
     if hardware is None:
         return _simulate(run, heads, batch, Hardware.find(), is_real=True)
     # JAX fixes its devices when it starts, so this takes a process of its own.
@@ -82,14 +82,14 @@ def _simulate(
 
 
 def lower(trainer: Trainer, batch: Batch) -> Any:
-    """The step for the trainer's hardware, whatever kind of device its mesh holds."""
+    """Lowers the step for the trainer's hardware, whatever kind of device its mesh holds."""
     inputs = Inputs(_abstract(batch, trainer.run.batch_size, trainer), np.float32(0), np.uint32(0))
     platform = "cuda" if trainer.hardware.capability else trainer.hardware.platform
     return trainer.step.trace(trainer.abstract, inputs).lower(lowering_platforms=(platform,))
 
 
 def collectives_of(trainer: Trainer, batch: Batch) -> list[Collective]:
-    """From the step compiled for the mesh's devices. No kernel changes what they exchange."""
+    """Lists the step's collectives. It compiles plain attention, which has the same ones."""
     run, devices = trainer.run, trainer.mesh.size
     layout = replace(run.layout, attention="xla", microbatches=trainer.microbatches, dtype=None)
     here = Hardware.find()
@@ -119,7 +119,7 @@ def memory_of(trainer: Trainer, batch: Batch) -> Memory:
 
 
 def _saved(trainer: Trainer, batch: Batch, rows: int) -> float:
-    """The bytes that the forward pass over `rows` keeps for the backward pass."""
+    """Returns the bytes that the forward pass over `rows` saves for the backward pass."""
 
     def forward(parameters: Any, batch: Batch) -> Any:
         def loss(weights: Any) -> Any:

@@ -21,7 +21,7 @@ _SPARE_SECONDS = 6  # For the starting weights and the last checkpoint.
 
 
 def flops_within(seconds: float, hardware: Hardware) -> float:
-    """About how much training there is time for. Only the model's size rests on this."""
+    """Estimates the training FLOPs that fit the time. Only the model's size depends on this."""
     size = 1024 if hardware.platform == "cpu" else 8192
     matrix, times = jnp.ones((size, size), hardware.dtype), []
     for _ in range(8):
@@ -34,7 +34,7 @@ def flops_within(seconds: float, hardware: Hardware) -> float:
 
 
 def steps_until(deadline: float, job: Pretraining) -> int:
-    """Times the real step on each task. `deadline` is by the first host's `time.monotonic`."""
+    """Times the real step, and returns how many fit before the first host's `deadline`."""
     curriculum, trainers = job.curriculum, list(job.trainers.values())
     run, stages = curriculum.run, curriculum.stages.stages
     ordinary = stages[:-1] if curriculum.long else stages

@@ -34,7 +34,7 @@ _NOT_DAMAGE = re.compile(
 
 
 class CheckpointStore:
-    """Every host calls every method, at the same steps."""
+    """Saves and restores a run's checkpoints. Every host calls every method at the same steps."""
 
     def __init__(self, folder: RunFolder, kept: int) -> None:
         self.folder, self._kept = folder, kept
@@ -55,7 +55,7 @@ class CheckpointStore:
     def resume(
         self, abstract: Callable[[int], Items], say: Callable[[str], None]
     ) -> tuple[int, Items | None]:
-        """The newest sound checkpoint, in the shardings of `abstract(step)`."""
+        """Restores the newest undamaged checkpoint, in the shardings of `abstract(step)`."""
         folder, damaged = self.folder, {}
         for step in reversed(hosts.from_first(lambda: folder.steps()) or []):
             items, fault = _restore(folder.checkpoints / str(step), abstract(step))
@@ -84,7 +84,7 @@ class CheckpointStore:
         return step, items
 
     def mark_interim(self, step: int) -> None:
-        """Its checkpoint will last until there are two newer ones, and push out no other kind."""
+        """Marks a timed checkpoint, which lasts until two are newer, and evicts no other."""
         self._interim.add(step)
 
     def save(self, step: int, items: Items) -> None:
@@ -96,7 +96,7 @@ class CheckpointStore:
         parts: Items = {name: ocp.args.StandardSave(tree) for name, tree in items.items()}
         parts[_CHECKSUMS] = ocp.args.JsonSave(checksums)
         path = self.folder.checkpoints / str(step)
-        with _naming_the_cause(path):
+        with _explaining_write_errors(path):
             self._writer.save(orbax_path(path), args=ocp.args.Composite(**parts))
         self._saving = self._background.submit(self._finish, path)
 
@@ -106,7 +106,7 @@ class CheckpointStore:
             self._saving.result()
 
     def _finish(self, path: Path) -> None:
-        with _naming_the_cause(path):
+        with _explaining_write_errors(path):
             self._writer.wait_until_finished()
         if hosts.is_first():
             steps = self.folder.steps()
@@ -117,7 +117,7 @@ class CheckpointStore:
 
 
 def read_item(checkpoint: Path, name: str = "parameters") -> dict[str, Any]:
-    """One checkpoint's weights, or its optimizer's state, on the host."""
+    """Reads one checkpoint's weights, or its optimizer's state, as NumPy arrays."""
     path, reader = orbax_path(checkpoint) / name, ocp.PyTreeCheckpointHandler()
     with _catching_damage() as faults:
         as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(np.ndarray), reader.metadata(path).tree)
@@ -130,7 +130,7 @@ def read_item(checkpoint: Path, name: str = "parameters") -> dict[str, Any]:
 
 
 def _restore(checkpoint: Path, abstract: Items) -> tuple[Items, str | None]:
-    """Each host reads alone, so that one which meets damage leaves no other waiting."""
+    """Restores the items or names the damage. Hosts read alone, so none is left waiting."""
     items: Items = {}
     with _catching_damage() as faults:
         for name, tree in abstract.items():
@@ -146,7 +146,7 @@ def _restore(checkpoint: Path, abstract: Items) -> tuple[Items, str | None]:
 
 
 def _inspect(items: Items) -> tuple[bool, dict[str, int]]:
-    """Whether all is finite, and each item's checksum: Orbax would not notice a changed byte."""
+    """Returns whether all is finite, and each item's checksum, which Orbax does not keep."""
     finite, checksums = True, {}
     # CPU devices share threads, and deadlock with many collectives in flight.
     wait = jax.block_until_ready if jax.default_backend() == "cpu" else lambda x: x
@@ -159,7 +159,7 @@ def _inspect(items: Items) -> tuple[bool, dict[str, int]]:
 
 @jax.jit
 def _inspect_array(x: jax.Array) -> jax.Array:
-    """Compiled once a shape. A sum of bits is the same on any mesh."""
+    """Checks and sums one array. A sum of bits is the same on any mesh."""
     return jnp.stack([~jnp.isfinite(x).all(), x.view(jnp.uint32).sum()])
 
 
@@ -173,28 +173,28 @@ def _verify(checkpoint: Path, checksums: Items) -> None:
 
 @contextmanager
 def _catching_damage() -> Iterator[list[str]]:
-    _hush_failures()
+    _silence_orbax()
     faults: list[str] = []
     try:
         yield faults
     except Exception as error:  # Orbax wraps what TensorStore raises in a bare Exception.
-        said = " ".join(map(str, _chain(error)))
+        message = " ".join(map(str, _chain(error)))
         if isinstance(error, jax.errors.JaxRuntimeError):
             raise
-        if _NOT_DAMAGE.search(said) or any(map(is_about_access, _chain(error))):
+        if _NOT_DAMAGE.search(message) or any(map(is_about_access, _chain(error))):
             raise Outage(f"The checkpoint cannot be read just now: {_brief(error)}") from None
         faults.append(_brief(error))
 
 
 @contextmanager
-def _naming_the_cause(checkpoint: Path) -> Iterator[None]:
-    _hush_failures()
+def _explaining_write_errors(checkpoint: Path) -> Iterator[None]:
+    _silence_orbax()
     try:
         yield
     except Exception as error:
-        said = " ".join(map(str, _chain(error)))
+        message = " ".join(map(str, _chain(error)))
         for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            if os.strerror(number) in said:
+            if os.strerror(number) in message:
                 raise UserError(
                     f"{checkpoint} cannot be written: {os.strerror(number)}. Earlier checkpoints "
                     "are whole; make room, and repeat the command."
@@ -216,8 +216,8 @@ def _brief(error: BaseException) -> str:
 
 
 @cache
-def _hush_failures() -> None:
-    """Orbax logs a failure before raising it, and each array in flight then prints a traceback."""
+def _silence_orbax() -> None:
+    """Silences Orbax, which logs a failure and then a traceback for each array in flight."""
     logging.getLogger("absl").addFilter(lambda record: not record.exc_info)
     logging.getLogger("asyncio").addFilter(lambda record: "orbax" not in record.getMessage())
     hook = sys.unraisablehook

@@ -16,7 +16,7 @@ _FIXED = re.compile(r"BATCH_SIZE|SEQ_LEN|SEED|LEARNING_RATE|TRAIN_STEPS|Optimize
 
 
 def keep(folder: Path, config: str) -> None:
-    """Writes the settings in force once, and later refuses an edit that is not among them."""
+    """Writes the operative config once, and later refuses an edit that would have no effect."""
     path, copy = folder / FILE, folder / _AS_WRITTEN
     if not path.exists():
         files.write_text(copy, config)
@@ -41,7 +41,7 @@ def _read(path: Path) -> str:
 
 
 def _values(config: str) -> dict[str, object]:
-    """By name. Gin continues a long value on indented lines."""
+    """Parses the bindings by name. Gin continues a long value on indented lines."""
     joined = re.sub(r"\\\r?\n", " ", config)
     return {name: _value(text) for name, text in _BINDING.findall(joined)}
 

@@ -38,7 +38,7 @@ class MetricsLog:
         self._event(step=resumed_at + 1, session_log=SessionLog(status=SessionLog.START))
 
     def write(self, line: dict[str, Any], durable: bool) -> None:
-        """A line must be `durable` before its checkpoint, which is never ahead of the log."""
+        """Appends a line. One with a checkpoint must be `durable`, so the log never lags."""
         self._file.write(json.dumps(line).encode() + b"\n")
         if "eval" in line:
             self.scored.append(line)
@@ -56,7 +56,7 @@ class MetricsLog:
 
 
 def scored_lines(log: bytes, path: Path) -> list[dict[str, Any]]:
-    """Those with held-out scores."""
+    """Returns the lines that have held-out scores."""
     rows = enumerate(log.splitlines(), 1)
     return [_line(row, path, number) for number, row in rows if b'"eval": {' in row]
 

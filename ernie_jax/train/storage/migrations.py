@@ -46,7 +46,7 @@ def upgraded(manifest: dict[str, Any]) -> dict[str, Any]:
 
 
 def upgraded_gin(config: str) -> str:
-    """The text of a run's `config.gin`, with today's names."""
+    """Returns the text of a run's `config.gin` with the current names."""
     return re.sub(
         r"(?<=^EncoderConfig\.)\w+", lambda m: _RENAMED.get(m[0], m[0]), config, flags=re.M
     )

@@ -1,4 +1,4 @@
-"""Our paths, as Orbax needs them."""
+"""Converting our paths to the kind that Orbax takes."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +11,7 @@ from ernie_jax.io import files
 
 
 class _Literal(gpath.PosixGPath):
-    """epath takes a folder's own name for a pattern, so in "proj [v2]" it would find nothing."""
+    """A path whose own name is no pattern. In "proj [v2]", epath's `glob` would find nothing."""
 
     def glob(self, pattern: str) -> Iterator[Self]:
         return (type(self)(found) for found in Path(self).glob(pattern))

@@ -1,4 +1,4 @@
-"""A run on disk: what defines it, and where its files lie."""
+"""A run's folder: the manifest that defines the run, and the paths of its files."""
 
 import json
 import re
@@ -23,7 +23,7 @@ MANIFEST = "run.json"
 
 _CHECKPOINT = re.compile(r"\d+(\.orbax-checkpoint-tmp.*|\.removed)?")
 # TensorStore takes a backslash for a slash, keeps ".__lock" for itself, and reads only UTF-8.
-_UNFIT_FOR_CHECKPOINTS = re.compile(r"\\|\.__lock(/|$)|[\udc80-\udcff]")
+_UNUSABLE_PATH = re.compile(r"\\|\.__lock(/|$)|[\udc80-\udcff]")
 _DECISIONS = "decisions.json"
 _COMMITTED = "commit_success.txt"
 
@@ -47,7 +47,7 @@ class RunFolder:
 
     @property
     def tasks(self) -> list[str]:
-        """A task's place here is its id."""
+        """The run's tasks, in the order of their ids."""
         return list(self.manifest["tasks"])
 
     @property
@@ -55,7 +55,7 @@ class RunFolder:
         return Stages(tuple(self.manifest["stages"]), self.cuts())
 
     def cuts(self) -> tuple[int, ...]:
-        """The steps after which a stage was ended early."""
+        """Returns the steps after which a stage was ended early."""
         path = self.path / _DECISIONS
         return tuple(stored.read(path, Decisions)["stage_ends"]) if path.exists() else ()
 
@@ -68,7 +68,7 @@ class RunFolder:
         return self.manifest.get("init") or {}
 
     def steps_by_task(self, step: int) -> Counter[str]:
-        """Up to `step`, with those of any run that this one extends."""
+        """Counts each task's steps up to `step`, with those of any run that this one extends."""
         return self.stages.steps_until(step) + Counter(self.init.get("earlier_steps", {}))
 
     @property
@@ -84,15 +84,15 @@ class RunFolder:
         return self.path / "tensorboard"
 
     def steps(self) -> list[int]:
-        """Those with a whole checkpoint."""
-        return sorted(int(p.name) for p in files.children(self.checkpoints) if _is_whole(p))
+        """Returns the steps that have a complete checkpoint."""
+        return sorted(int(p.name) for p in files.children(self.checkpoints) if _is_complete(p))
 
     def unfinished_checkpoints(self) -> list[Path]:
         ours = (p for p in files.children(self.checkpoints) if _CHECKPOINT.fullmatch(p.name))
-        return [path for path in ours if not _is_whole(path)]
+        return [path for path in ours if not _is_complete(path)]
 
     def remove_checkpoint(self, step: int) -> None:
-        """It stops counting as whole in one step, before any of its arrays go."""
+        """Removes a checkpoint, after first marking it as incomplete in one atomic operation."""
         path = self.checkpoints / str(step)
         if files.is_remote(path):
             files.remove(path / _COMMITTED)
@@ -101,8 +101,8 @@ class RunFolder:
         files.remove(path)
 
     def checkpoint(self, step: int | None) -> Path:
-        """The checkpoint of `step`, or the newest."""
-        self._require_fit_path()
+        """Returns the path of the checkpoint of `step`, or of the newest."""
+        self._require_usable_path()
         steps = self.steps()
         if not steps:
             raise UserError(f"{self.path} has no checkpoint yet.")
@@ -111,7 +111,7 @@ class RunFolder:
         return self.checkpoints / str(step or steps[-1])
 
     def masking_task(self, step: int) -> int:
-        """The id of the task that trained a vocabulary head most up to `step`."""
+        """Returns the id of the task that trained a vocabulary head most, up to `step`."""
         masking = {head.name for head in self.heads if head.level == "vocabulary"}
         masking = masking or {head.name for head in self.heads if head.predicts_tokens}
         steps = self.steps_by_task(step)
@@ -126,14 +126,14 @@ class RunFolder:
         return (self.path / MANIFEST).exists()
 
     def require_writable(self) -> None:
-        """It must hold a run, or nothing."""
-        self._require_fit_path()
+        """Refuses a folder that holds anything but a run."""
+        self._require_usable_path()
         if not self.exists:
             folders.require_empty(self.path)
 
-    def _require_fit_path(self) -> None:
+    def _require_usable_path(self) -> None:
         whole = str(self.path) if files.is_remote(self.path) else self.path.resolve().as_posix()
-        if _UNFIT_FOR_CHECKPOINTS.search(whole):
+        if _UNUSABLE_PATH.search(whole):
             raise UserError(
                 f"{whole}: checkpoints cannot lie in a path with a backslash, a name that ends in "
                 ".__lock, or bytes that are not UTF-8. Rename that folder, or choose another."
@@ -157,12 +157,12 @@ class RunFolder:
 
 
 def differences(there: Any, here: Any) -> str:
-    """The first few between two definitions."""
+    """Describes the first few differences between two runs' definitions."""
     return "; ".join(list(_differences(*json.loads(json.dumps([there, here]))))[:3])
 
 
-def _is_whole(checkpoint: Path) -> bool:
-    """On disk, Orbax renames a finished checkpoint. In a bucket, it adds a file."""
+def _is_complete(checkpoint: Path) -> bool:
+    """Whether it is complete. On disk Orbax then renames it, and in a bucket it adds a file."""
     return checkpoint.name.isdecimal() and (
         not files.is_remote(checkpoint) or (checkpoint / _COMMITTED).exists()
     )

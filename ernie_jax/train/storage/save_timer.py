@@ -1,4 +1,4 @@
-"""When it is time for a checkpoint."""
+"""Saving a checkpoint every few minutes, however slow the steps are."""
 
 import time
 
@@ -11,7 +11,7 @@ _SECONDS_BETWEEN_LOOKS = 15.0
 
 
 class SaveTimer:
-    """The first host's time counts, so that all save the same step."""
+    """It goes by the first host's time, so that all hosts save the same step."""
 
     def __init__(self) -> None:
         self._saved = self._looked = time.monotonic()
@@ -21,7 +21,7 @@ class SaveTimer:
         self._saved = time.monotonic()
 
     def is_due(self) -> bool:
-        """To be asked by every host, once for every step."""
+        """Whether it is time to save. Every host must call this once a step."""
         self._left -= 1
         if self._left:
             return False

@@ -51,7 +51,7 @@ def require_objectives(folder: RunFolder, classes: Iterable[Any]) -> None:
 
 
 def _require_weights(folder: RunFolder, weights: Mapping[str, np.ndarray]) -> None:
-    """Or an encoder with an edited shape would be filled up with random weights, or cut short."""
+    """Refuses an edited shape, which would be filled up with random weights or cut short."""
     if "encoder.tokens" not in weights:  # A soft prompt's checkpoint holds only the prompt.
         return
     encoder = folder.encoder

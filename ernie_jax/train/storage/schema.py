@@ -35,7 +35,7 @@ _Head: Any = stored.fields_of(Head, classes=_Size, share=_Share, parts=_FewOrNon
 
 
 class Tuning(TypedDict):
-    """Of a tuned model or a soft prompt. Its method gives the schema of the `settings`."""
+    """The task of a tuned model or a soft prompt. Its method gives the schema of the `settings`."""
 
     kind: Name
     method: Name
@@ -49,7 +49,7 @@ class Tuning(TypedDict):
 
 
 class _Optimizer(TypedDict):
-    """Spelt out, since `train.config` is slow to import."""
+    """The fields of `Optimizer`, repeated since `train.config` is slow to import."""
 
     name: Name
     learning_rate: Number
@@ -79,7 +79,7 @@ class _Request(TypedDict):
 
 
 class _Version1(TypedDict):
-    """As much as its migration reads."""
+    """As much of a version 1 manifest as its migration reads."""
 
     encoder: dict[str, Any]
     optimizer: dict[str, Any]
@@ -118,7 +118,7 @@ class Decisions(TypedDict):
 
 
 def checked(manifest: dict[str, Any], path: Path) -> dict[str, Any]:
-    """A `run.json` of any version, up to date. A misfit is refused by file and field."""
+    """Upgrades and validates a `run.json`. An invalid one is refused by file and field."""
     if manifest["version"] == 1:
         stored.convert(manifest, _Version1, path)
     manifest = upgraded(manifest)
