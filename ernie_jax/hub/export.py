@@ -132,12 +132,10 @@ def transformers_config(encoder: EncoderConfig, format: str) -> dict[str, Any]:
 
 def _config(model: Pretrained, format: str) -> dict[str, Any]:
     tasks = [model.tasks[id] for id in model.task_order[: len(model.tasks)]]
-    head = model.masking_head and "ForMaskedLM"
-    if format == "electra":
-        head = model.detecting_head and "ForPreTraining"
+    prefix = "ModernBert" if format == modernbert.FORMAT else format.title()
     roles = modernbert.SPECIAL_ROLES if model.encoder.is_modern else {"pad": "pad"}
     return transformers_config(model.encoder, format) | {
-        "architectures": [_class_prefix(format) + (head or "Model")],
+        "architectures": [prefix + (class_suffix(model, format) or "Model")],
         "max_position_embeddings": model.encoder.positions + _skipped_positions(model, format),
         **{f"{role}_token_id": model.vocabulary.special[ours] for role, ours in roles.items()},
         "ernie_jax": {
@@ -149,18 +147,22 @@ def _config(model: Pretrained, format: str) -> dict[str, Any]:
             "heads": {head.name: head.level for head in model.heads},
             "parts": {head.name: head.parts for head in model.heads if head.parts},
         },
-        **(_tuned_config(model.tuning, format) if model.tuning else {}),
+        **(_tuned_config(model.tuning) if model.tuning else {}),
     }
 
 
-def _class_prefix(format: str) -> str:
-    return "ModernBert" if format == modernbert.FORMAT else format.title()
+def class_suffix(model: Pretrained, format: str) -> str:
+    """Returns the end of transformers' class name, such as "ForMaskedLM", or "" for no head."""
+    if model.tuning:
+        return _TUNED[model.tuning["kind"]][0]
+    if format == "electra":
+        return "ForPreTraining" if model.detecting_head else ""
+    return "ForMaskedLM" if model.masking_head else ""
 
 
-def _tuned_config(tuning: Mapping[str, Any], format: str) -> dict[str, Any]:
-    architecture, problem = _TUNED[tuning["kind"]]
+def _tuned_config(tuning: Mapping[str, Any]) -> dict[str, Any]:
+    _, problem = _TUNED[tuning["kind"]]
     config: dict[str, Any] = {
-        "architectures": [_class_prefix(format) + architecture],
         "problem_type": problem,
         "id2label": dict(enumerate(tuning["outputs"])),
         "label2id": {label: number for number, label in enumerate(tuning["outputs"])},

@@ -8,6 +8,7 @@ from typing import Any
 from ernie_jax.data.objective import Objective
 from ernie_jax.data.schema import SHORTEST_ROW
 from ernie_jax.errors import require, require_among, require_at_least
+from ernie_jax.io.extras import require_extra
 from ernie_jax.model.config import EncoderConfig
 from ernie_jax.train.stages import STRATEGIES
 
@@ -129,6 +130,7 @@ class Run:
     eval_batches: int = 8
     use_seqio: bool = True
     profile_steps: Sequence[int] = ()  # The first and the last step to trace.
+    trackers: Sequence[str] = ()  # "wandb", "mlflow" or both. A resumed run may change this.
 
     def __post_init__(self) -> None:
         budgets = [b for b in (self.steps, self.tokens, self.passes) if b is not None]
@@ -165,6 +167,10 @@ class Run:
             not traced or (len(traced) == 2 and 1 <= traced[0] <= traced[1]),
             "PROFILE_STEPS is a first and a last step, such as (10, 12).",
         )
+        require(not isinstance(self.trackers, str), "Run.trackers is a list, such as ['wandb'].")
+        for tracker in self.trackers:
+            require_among("Each of Run.trackers", tracker, ("wandb", "mlflow"))
+            require_extra(tracker, "Run.trackers")
 
     @property
     def has_budget(self) -> bool:

@@ -15,6 +15,7 @@ from ernie_jax.errors import DivergedError, require
 from ernie_jax.io.prefetch import prefetch
 from ernie_jax.train import hosts
 from ernie_jax.train.callbacks import Callback, Callbacks, Metrics, StepEvent
+from ernie_jax.train.callbacks.trackers import trackers
 from ernie_jax.train.checkpointer import resumed
 from ernie_jax.train.step import Inputs, Scalars, State
 from ernie_jax.train.storage.checkpoints import Items
@@ -69,6 +70,7 @@ class _Result(NamedTuple):
 def fit(job: Job, folder: RunFolder, callbacks: Callbacks, say: Callable[[str], None]) -> Metrics:
     """Trains from the newest checkpoint in `folder` to the end. Returns the last step's metrics."""
     hooks = [hook if isinstance(hook, Callback) else _Function(hook) for hook in callbacks]
+    hooks += trackers(job.trainer.run.trackers, folder, say)  # Last, to see what the others add.
     with ExitStack() as stack:
         stack.enter_context(job.trainer.explaining_failures())
         checkpointer, done, items = stack.enter_context(

@@ -1,10 +1,12 @@
-"""`export`: a run to a Hugging Face folder."""
+"""`export`: writes a run as a Hugging Face model folder."""
 
 from pathlib import Path
 
 from ernie_jax.errors import require_among
 from ernie_jax.hub import export as hub
 from ernie_jax.io import files, folders
+from ernie_jax.model.pretrained import Pretrained
+from ernie_jax.report import model_card
 from ernie_jax.report.terminal import Terminal
 from ernie_jax.train.storage.run_folder import RunFolder
 from ernie_jax.workflows.opening import open_run
@@ -18,11 +20,26 @@ def export(
     format: str | None = None,
     quiet: bool = False,
 ) -> Path:
-    """Writes the run's newest checkpoint, or that of `step`, for transformers.
+    """Writes a checkpoint as a folder that transformers loads and `hf upload` publishes.
 
-    The modern block is written as ModernBERT. For ERNIE's, the default is ELECTRA for a model that
-    detects replaced tokens and has no masked-LM head, else the kind of model that the run started
-    from, else ERNIE.
+    The folder holds the weights, the tokenizer, `config.json` and a model card, `README.md`.
+
+    Args:
+        run: The folder of a pre-training run or of a tuned model.
+        out: The folder to write. It must be new or empty.
+        step: The step of the checkpoint to export. By default, the newest.
+        format: "ernie", "bert", "roberta", "electra" or "modernbert". The modern block is always
+            written as ModernBERT. For the ERNIE block, the default is ELECTRA if the model detects
+            replaced tokens and has no masked-LM head, else the format of the model that the run
+            started from, else ERNIE.
+        quiet: Whether to print nothing.
+
+    Returns:
+        The path of `out`.
+
+    Raises:
+        UserError: If `out` is not empty, the run has no such checkpoint, or the format cannot hold
+            the model.
     """
     require_among("--format", format, (None, *hub.FORMATS))
     out = files.path_of(out)
@@ -30,7 +47,10 @@ def export(
     model = open_run(folder := RunFolder(files.path_of(run)), step)
     format, step = hub.choose_format(model, format), model.step
     model = model.detecting() if format == "electra" else model
+    head = hub.class_suffix(model, format)
+    card = model_card.render(folder, step, format, head, _selection_metric(model))
     with folders.new_folder(out, last=hub.CONFIG) as staging:
+        files.write_text(staging / model_card.FILE, card)
         hub.write(model, staging, format)
     terminal = Terminal(quiet)
     if model.tuning:
@@ -39,9 +59,17 @@ def export(
         return out
     terminal.say(f"Exported step {step:,} of {run} to {out}, as {format}.")
     terminal.say(f"Its default task is {model.tasks[model.default_task]}.")
-    if format == "electra":
-        if not model.detecting_head:
-            terminal.say("The run detects no replaced tokens, so it has no head: use AutoModel.")
-    elif not model.masking_head:
+    if not head and format == "electra":
+        terminal.say("The run detects no replaced tokens, so it has no head: use AutoModel.")
+    elif not head:
         terminal.say("The run trained no masking, so it has no masked-LM head: use AutoModel.")
     return out
+
+
+def _selection_metric(model: Pretrained) -> str | None:
+    """Returns the dev metric that chose a tuned model's epoch."""
+    if not model.tuning:
+        return None
+    from ernie_jax.adapt import methods  # Slow to import, and only a tuned model needs it.
+
+    return methods.restore(model.tuning).metric

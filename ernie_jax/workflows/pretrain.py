@@ -21,6 +21,7 @@ from ernie_jax.train.driver import fit
 from ernie_jax.train.hardware import Hardware, enable_compilation_cache
 from ernie_jax.train.planning import timing
 from ernie_jax.train.pretraining import Pretraining
+from ernie_jax.train.storage import provenance
 from ernie_jax.train.storage.run_folder import RunFolder
 from ernie_jax.workflows.opening import open_model
 
@@ -95,6 +96,7 @@ def pretrain(
         if hosts.is_first():
             definition = resolved.definition() | {"request": resolved.record}
             folder.begin(definition, curriculum.corpus.vocabulary, resolved.config)
+            provenance.record_pretraining(folder, model, curriculum.blend)
         require_same_folder(folder, host_timeout)
 
         run_display.opening(terminal, curriculum, job.trainer, notes, not (model or manifest))
