@@ -1,1 +1,1 @@
-"""Putting a pre-trained encoder to work: fine-tuning, prediction and embeddings."""
+"""Adapting a pre-trained encoder to downstream tasks: fine-tuning, prediction and embeddings."""

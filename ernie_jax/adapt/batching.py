@@ -1,4 +1,4 @@
-"""From packed windows to a batch."""
+"""Building a batch from packed windows."""
 
 import itertools
 from collections.abc import Sequence
@@ -19,18 +19,18 @@ def layout_of(windows: Sequence[Window], rows: Packed, shape: Shape) -> RowLayou
 def to_batch(
     windows: Sequence[Window], rows: Packed, shape: Shape, by_token: bool = False
 ) -> Batch:
-    """Each window has one label, or with `by_token` one for each of its tokens."""
+    """Builds a batch. A window has one label or, with `by_token`, one label per token."""
     if not rows:
-        # One window gives the arrays their types, and is then erased.
+        # An empty batch is built from one window, to get the dtypes, and then cleared.
         batch = to_batch(windows, [[0]], shape, by_token)
         batch.segments[:], batch.targets[HEAD].labels[:] = 0, UNSCORED
         return batch
-    layout, chosen = layout_of(windows, rows, shape), [windows[n] for row in rows for n in row]
-    tokens = np.fromiter(itertools.chain.from_iterable(w.tokens for w in chosen), np.int32)
-    first_lengths = np.repeat([window.first_length for window in chosen], layout.lengths)
-    positions, labels = layout.positions, [window.label for window in chosen]
+    layout, packed = layout_of(windows, rows, shape), [windows[n] for row in rows for n in row]
+    tokens = np.fromiter(itertools.chain.from_iterable(w.tokens for w in packed), np.int32)
+    first_lengths = np.repeat([window.first_length for window in packed], layout.lengths)
+    positions, labels = layout.positions, [window.label for window in packed]
     targets = Targets(
-        layout.by_example(layout.starts + [window.reads for window in chosen]),
+        layout.by_example(layout.starts + [window.reads for window in packed]),
         layout.by_token(np.concatenate(labels), UNSCORED)
         if by_token
         else layout.by_example(labels, UNSCORED),

@@ -1,4 +1,4 @@
-"""Which rows each step of fine-tuning trains on."""
+"""Planning which rows each step of fine-tuning trains on."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -13,8 +13,8 @@ from ernie_jax.data import packing
 from ernie_jax.data.packing import Packed, Shape
 from ernie_jax.data.schema import Batch
 
-# Without a budget: three passes, or as many more as a small set needs for enough updates.
-USUAL_EPOCHS, _MOST_EPOCHS, _FEWEST_STEPS = 3, 30, 500
+# The default is three epochs, or as many more as a small data set needs for enough updates.
+USUAL_EPOCHS, _MAX_EPOCHS, _MIN_STEPS = 3, 30, 500
 
 
 class Budget(NamedTuple):
@@ -33,8 +33,8 @@ class Plan(NamedTuple):
     ends: Sequence[int]  # The last step of each epoch.
     rows: int
     length: int
-    batch: Callable[[int], Any]  # By step.
-    unfit_until: int = 0  # An epoch that ends by this step is neither scored nor kept.
+    batch: Callable[[int], Any]  # Returns a step's batch.
+    unscored_until: int = 0  # An epoch that ends by this step is neither scored nor kept.
 
     @property
     def steps(self) -> int:
@@ -42,20 +42,20 @@ class Plan(NamedTuple):
 
     @property
     def scored(self) -> list[int]:
-        return [end for end in self.ends if end > self.unfit_until]
+        return [end for end in self.ends if end > self.unscored_until]
 
-    def in_multiples_of(self, unit: int) -> "Plan":
-        """With empty rows after any array of a batch that is not laid out in `rows`."""
+    def padded_to(self, unit: int) -> "Plan":
+        """Returns a plan whose batches have each array's rows padded to a multiple of `unit`."""
 
         def pad(x: np.ndarray) -> np.ndarray:
-            more = -len(x) % unit
-            return np.pad(x, [(0, more)] + [(0, 0)] * (x.ndim - 1)) if more else x
+            padding = -len(x) % unit
+            return np.pad(x, [(0, padding)] + [(0, 0)] * (x.ndim - 1)) if padding else x
 
         return self._replace(batch=lambda step: jax.tree.map(pad, self.batch(step)))
 
 
 class Epochs:
-    """Each pass is shuffled and packed anew, so a step has only about `batch_size` windows."""
+    """Shuffles and packs each epoch anew, so a step has only about `batch_size` windows."""
 
     def __init__(
         self,
@@ -100,4 +100,4 @@ class Epochs:
         done = len(self.ends)
         if steps or epochs:
             return len(self._steps) >= steps if steps else done == epochs
-        return done >= _MOST_EPOCHS or (done >= USUAL_EPOCHS and len(self._steps) >= _FEWEST_STEPS)
+        return done >= _MAX_EPOCHS or (done >= USUAL_EPOCHS and len(self._steps) >= _MIN_STEPS)

@@ -1,4 +1,4 @@
-"""What the model computes from packed windows: a new head's logits, or pooled states."""
+"""Forward passes over packed windows, which give a new head's logits or pooled states."""
 
 import jax
 import jax.numpy as jnp
@@ -14,18 +14,18 @@ from ernie_jax.model.model import Model, example_means
 def logits(
     model: Model, batch: Batch, backend: Backend, key: Array | None = None
 ) -> Float[Array, "rows slots_or_length classes"]:
-    """With dropout if there is a key. The head works in float32, which a regression needs."""
+    """Returns logits, in float32 for the sake of regression. A `key` turns dropout on."""
     config, by_window = model.encoder.config, model.specs[0].level == "sentence"
     summarize = mean_states if config.is_modern else first_states
     states = (summarize if by_window else _all_states)(model, batch, backend, key)
     with jax.default_matmul_precision("highest"):
-        # ModernBERT's token-level classes also have that layer.
+        # ModernBERT's token classifiers have this layer too.
         states = model.pool(states) if by_window or config.is_modern else states
-        last = dropout_rng(batch, key, states.shape[1])
-        found: Array = model.heads[HEAD](
-            dropout(states, last and last.fold_in(config.layers), config.dropout)
+        rng = dropout_rng(batch, key, states.shape[1])
+        outputs: Array = model.heads[HEAD](
+            dropout(states, rng and rng.fold_in(config.layers), config.dropout)
         )
-    return found
+    return outputs
 
 
 def first_states(

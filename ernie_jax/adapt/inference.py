@@ -25,13 +25,13 @@ from ernie_jax.train.config import Run
 from ernie_jax.train.hardware import Hardware
 from ernie_jax.train.trainer import backend_for
 
-# Tokens a device: a CPU's arrays should stay in its cache, and an accelerator should be full.
-_TOKENS = {"cpu": 1024, "gpu": 32768, "tpu": 32768}
+# Tokens per device: a CPU's arrays should stay in its cache, and an accelerator should be full.
+_TOKENS_PER_DEVICE = {"cpu": 1024, "gpu": 32768, "tpu": 32768}
 _PREFETCHED_BATCHES = 4
 
 
 class Engine(NamedTuple):
-    """A model without its weights, and where it runs."""
+    """A model's structure, without weights, and the devices on which it runs."""
 
     model_def: ModelDef[Model]
     run: Run
@@ -39,14 +39,14 @@ class Engine(NamedTuple):
     mesh: meshes.AnyMesh
 
     def compile(self, compute: Callable[[Model, Any, Backend], Any], length: int) -> Any:
-        """To a function of the weights and a batch, whose rows are `length` long."""
+        """Compiles `compute` into a function of the weights and a batch of this row length."""
         _, backend = backend_for(replace(self.run, seq_len=length), self.hardware, self.mesh)
 
-        def of_rows(parameters: Parameters, batch: Any) -> Any:
+        def on_shard(parameters: Parameters, batch: Any) -> Any:
             return compute(self.model_def.bind(parameters), batch, backend)
 
-        of_all = meshes.mapped_over_rows(of_rows, self.mesh)
-        return jax.jit(of_all, compiler_options=self.hardware.compiler_options)
+        sharded = meshes.mapped_over_rows(on_shard, self.mesh)
+        return jax.jit(sharded, compiler_options=self.hardware.compiler_options)
 
     def map_batches(
         self,
@@ -55,7 +55,7 @@ class Engine(NamedTuple):
         build: Callable[[int], Any],
         starts: range,
     ) -> Iterator[Any]:
-        """Yields the results for each batch `build(start)`, while the next ones are under way."""
+        """Yields the results for each batch `build(start)`, while the next ones are prefetched."""
 
         def dispatch(start: int) -> Any:
             return compiled(weights, meshes.place_rows(build(start), self.mesh))
@@ -65,23 +65,23 @@ class Engine(NamedTuple):
 
 
 class Inference:
-    """A compiled function of packed windows, which keeps its shapes from call to call."""
+    """Runs a function over packed windows, and reuses compiled shapes from call to call."""
 
     def __init__(
         self, compute: Callable[[Model, Batch, Backend], Array], by_token: bool, engine: Engine
     ) -> None:
-        """`compute` gives a vector for each window of a row, or with `by_token` for each token."""
+        """`compute` returns a vector for each window or, with `by_token`, for each token."""
         self._by_token, self._engine, self._buckets = by_token, engine, shapes.Buckets()
         self._compiled = cache(partial(engine.compile, compute))
 
     def __call__(self, weights: Parameters, windows: Sequence[Window]) -> Any:
-        """Returns an array with a row for each window, or by token a list of arrays."""
+        """Returns an array with a row per window or, with `by_token`, an array per window."""
         engine, windows = self._engine, [window._replace(label=0) for window in windows]
         lengths = [len(window.tokens) for window in windows]
         length = shapes.row_length(lengths, engine.hardware.platform)
         rows = packing.best_fit(lengths, np.argsort(lengths)[::-1].tolist(), length)
-        most = _TOKENS[engine.hardware.platform] // length
-        count = shapes.batch_rows(len(rows), meshes.row_parts(engine.mesh), most)
+        max_rows = _TOKENS_PER_DEVICE[engine.hardware.platform] // length
+        count = shapes.batch_rows(len(rows), meshes.row_parts(engine.mesh), max_rows)
         shape = self._buckets.choose(Shape(count, length, shapes.slots_for(rows)))
 
         def build(start: int) -> Batch:
@@ -91,13 +91,13 @@ class Inference:
         starts = range(0, len(rows), shape.rows)
         batches = engine.map_batches(self._compiled(shape.length), weights, build, starts)
         for start, outputs in zip(starts, batches, strict=True):
-            own, flat = rows[start : start + shape.rows], outputs.reshape(-1, outputs.shape[-1])
-            layout = batching.layout_of(windows, own, shape)
-            found: Any = (
+            packed, flat = rows[start : start + shape.rows], outputs.reshape(-1, outputs.shape[-1])
+            layout = batching.layout_of(windows, packed, shape)
+            unpacked: Any = (
                 np.split(flat[layout.token_index], layout.lengths.cumsum()[:-1])
                 if self._by_token
                 else flat[layout.slot_index]
             )
-            for number, result in zip(itertools.chain(*own), found, strict=True):
+            for number, result in zip(itertools.chain(*packed), unpacked, strict=True):
                 results[number] = result
         return results if self._by_token else np.stack(results)

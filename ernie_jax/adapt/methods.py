@@ -1,4 +1,4 @@
-"""The ways to learn each kind of task."""
+"""The methods that can train each kind of task, and checks of their stored settings."""
 
 from collections.abc import Mapping
 from dataclasses import fields
@@ -24,7 +24,7 @@ METHODS = tuple(dict.fromkeys(cls.method for cls in _ALL))
 
 _Id = Annotated[int, Meta(ge=0, le=2**24)]
 _Length = Annotated[int, Meta(ge=0, le=LONGEST_ROW)]
-# Where a stored setting is bounded more narrowly than by its type.
+# The stored settings that have tighter bounds than their types.
 _SETTINGS = {
     "cue": list[_Id],
     "decoding": stored.fields_of(Decoding),
@@ -37,22 +37,22 @@ _SETTINGS = {
 
 
 def choose(method: str | None, kind: str) -> type[Kind]:
-    """By default, the kind's first."""
-    suiting = {cls.method: cls for cls in _ALL if cls.name == kind}
-    if method and method not in suiting:
-        raise UserError(f"The task is {kind}, for which --method is {' or '.join(suiting)}.")
-    return suiting[method or next(iter(suiting))]
+    """Returns the class that trains `kind` by `method`, or by the kind's first method."""
+    available = {cls.method: cls for cls in _ALL if cls.name == kind}
+    if method and method not in available:
+        raise UserError(f"The task is {kind}, for which --method is {' or '.join(available)}.")
+    return available[method or next(iter(available))]
 
 
 def restore(record: Mapping[str, Any]) -> Kind:
-    """From what a tuned model's manifest holds. Settings that only training needs are dropped."""
+    """Rebuilds a kind from a tuned model's manifest, without the training-only settings."""
     cls = choose(record["method"], record["kind"])
     names = {field.name for field in fields(cls)}
     return cls(**{name: value for name, value in record["settings"].items() if name in names})
 
 
 def require_sound(record: Mapping[str, Any], path: Path) -> None:
-    """Refuses a stored record whose settings do not fit its method, by file and field."""
+    """Rejects a stored record whose settings do not fit its method, naming the file and field."""
     for name, choices in (("kind", KINDS), ("method", METHODS)):
         if record[name] not in choices:
             raise stored.misfit(path, f"Not one of {', '.join(choices)} - at `$.tuning.{name}`")
@@ -67,5 +67,5 @@ def require_sound(record: Mapping[str, Any], path: Path) -> None:
         Decoding(**settings.get("decoding", {}))
         outputs = list(restore(record).outputs)
     by_label = (settings[name] for name in ("names", "pieces") if name in settings)
-    if outputs != record["outputs"] or any(len(some) != len(outputs) for some in by_label):
+    if outputs != record["outputs"] or any(len(values) != len(outputs) for values in by_label):
         raise stored.misfit(path, "Not those of the settings - at `$.tuning.outputs`")

@@ -1,9 +1,11 @@
-"""The usual measures of downstream tasks, from 0 to 1. One that is undefined counts as 0."""
+"""The standard metrics of downstream tasks. A metric that is undefined counts as 0."""
 
 import re
 import string
+import warnings
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -14,68 +16,74 @@ Scores = dict[str, float]
 _POSITIVE = {"1", "1.0", "true", "yes", "positive", "pos"}
 _PUNCTUATION = re.compile(f"[{re.escape(string.punctuation)}，。、：；！？（）《》【】「」『』]")
 _ARTICLES = re.compile(r"\b(a|an|the)\b")
-_UNITS = re.compile(f"[{HAN}]|[^\\s{HAN}]+")
+_TOKEN = re.compile(f"[{HAN}]|[^\\s{HAN}]+")
 
 
-def classes(truth: Sequence[str], guesses: Sequence[str], labels: Sequence[str]) -> Scores:
-    """`f1` is that of the positive label if there are two and one is such, else `macro_f1`."""
-    true, guessed, total = Counter(truth), Counter(guesses), len(truth)
-    right = Counter(label for label, guess in zip(truth, guesses, strict=True) if label == guess)
-    f1 = {label: _f1(right[label], guessed[label], true[label]) for label in true | guessed}
-    macro = sum(f1.values()) / len(f1)
+def classes(truth: Sequence[str], predictions: Sequence[str], labels: Sequence[str]) -> Scores:
+    """Scores a classifier. `f1` is the positive label's in a binary task, else `macro_f1`."""
+    from sklearn.metrics import accuracy_score, f1_score, matthews_corrcoef  # Slow to import.
+
+    pair = list(truth), list(predictions)
     positive = [label for label in labels if label.casefold() in _POSITIVE and len(labels) == 2]
-    covariance = right.total() * total - sum(true[label] * guessed[label] for label in true)
-    spreads = [total**2 - sum(n * n for n in counts.values()) for counts in (true, guessed)]
-    return {
-        "accuracy": right.total() / total,
-        "f1": f1.get(positive[0], 0.0) if positive else macro,
-        "macro_f1": macro,
-        "matthews": _ratio(covariance, (spreads[0] * spreads[1]) ** 0.5),
-    }
+    # scikit-learn warns about a dev set with a single class, or with few rows per class.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        f1 = partial(f1_score, *pair, average="macro", zero_division=0)
+        return {
+            "accuracy": float(accuracy_score(*pair)),
+            "f1": float(f1(labels=positive[:1] or None)),
+            "macro_f1": float(f1()),
+            "matthews": float(matthews_corrcoef(*pair)),
+        }
 
 
-def correlations(truth: Sequence[float], guesses: Sequence[float]) -> Scores:
-    return {
-        "pearson": _pearson(np.array(truth), np.array(guesses)),
-        "spearman": _pearson(_ranks(truth), _ranks(guesses)),
-        "rmse": float(np.sqrt(np.mean(np.subtract(truth, guesses) ** 2))),
-    }
+def correlations(truth: Sequence[float], predictions: Sequence[float]) -> Scores:
+    from scipy import stats  # Slow to import.
+
+    is_defined = np.ptp(truth) and np.ptp(predictions)
+    with warnings.catch_warnings(action="ignore", category=stats.NearConstantInputWarning):
+        return {
+            "pearson": float(stats.pearsonr(truth, predictions)[0]) if is_defined else 0.0,
+            "spearman": float(stats.spearmanr(truth, predictions)[0]) if is_defined else 0.0,
+            "rmse": float(np.sqrt(np.mean(np.subtract(truth, predictions) ** 2))),
+        }
 
 
 def reciprocal_rank(
     queries: Sequence[Hashable], relevant: Sequence[bool], scores: Sequence[float]
 ) -> Scores:
-    """Over the queries with a relevant candidate. A tie counts against it, so order cannot help."""
+    """Returns the MRR of queries with a relevant candidate. It loses ties, so order cannot help."""
     best: dict[Hashable, float] = {}
     candidates = list(zip(queries, relevant, scores, strict=True))
     for query, is_relevant, score in candidates:
         if is_relevant:
             best[query] = max(score, best.get(query, score))
-    above = Counter(q for q, good, score in candidates if not good and score >= best.get(q, np.inf))
+    above = Counter(q for q, hit, score in candidates if not hit and score >= best.get(q, np.inf))
     return {"mrr": _ratio(sum(1 / (1 + above[query]) for query in best), len(best))}
 
 
-def tags(truth: Sequence[Sequence[str]], guesses: Sequence[Sequence[str]]) -> Scores:
-    """An entity is right only with its very bounds and type. `accuracy` is by word."""
-    true, guessed = (
+def tags(truth: Sequence[Sequence[str]], predictions: Sequence[Sequence[str]]) -> Scores:
+    """Scores entities, which must match in span and type. `accuracy` is per word."""
+    true, predicted = (
         {(n, entity) for n, sentence in enumerate(side) for entity in entities(sentence)}
-        for side in (truth, guesses)
+        for side in (truth, predictions)
     )
-    right = len(true & guessed)
-    same = [a == b for pair in zip(truth, guesses, strict=True) for a, b in zip(*pair, strict=True)]
-    return matches(right, len(guessed), len(true)) | {"accuracy": _ratio(sum(same), len(same))}
+    correct = len(true & predicted)
+    same = [
+        a == b for pair in zip(truth, predictions, strict=True) for a, b in zip(*pair, strict=True)
+    ]
+    return matches(correct, len(predicted), len(true)) | {"accuracy": _ratio(sum(same), len(same))}
 
 
-def matches(right: int, guessed: int, true: int) -> Scores:
+def matches(correct: int, predicted: int, true: int) -> Scores:
     return {
-        "f1": _f1(right, guessed, true),
-        "precision": _ratio(right, guessed),
-        "recall": _ratio(right, true),
+        "f1": _f1(correct, predicted, true),
+        "precision": _ratio(correct, predicted),
+        "recall": _ratio(correct, true),
     }
 
 
 def split_tag(tag: str) -> tuple[str, str]:
-    """A tag's place in its entity (B, I, E or S) and its type. Outside one, both are empty."""
+    """Returns a tag's prefix (B, I, E or S) and entity type, or two empty strings for no entity."""
     if tag in ("B", "I"):
         return tag, "entity"
     if not tag[2:] or tag[1] not in "-_" or tag[0] not in "BIESLUM":
@@ -84,42 +92,42 @@ def split_tag(tag: str) -> tuple[str, str]:
 
 
 def entities(sentence: Sequence[str]) -> Iterator[tuple[str, int, int]]:
-    """Each one's type, first word and end. As in CoNLL's scorer, a stray I begins an entity."""
+    """Yields each entity's type, start and end. As in CoNLL's scorer, a stray I starts one."""
     open_type, start = "", 0
-    for at, (place, type) in enumerate(map(split_tag, [*sentence, "O"])):
-        if open_type and (type != open_type or place in "BS"):
-            yield open_type, start, at
+    for index, (prefix, type) in enumerate(map(split_tag, [*sentence, "O"])):
+        if open_type and (type != open_type or prefix in "BS"):
+            yield open_type, start, index
             open_type = ""
         if type and not open_type:
-            open_type, start = type, at
-        if open_type and place in "ES":
-            yield open_type, start, at + 1
+            open_type, start = type, index
+        if open_type and prefix in "ES":
+            yield open_type, start, index + 1
             open_type = ""
 
 
-def answers(truth: Sequence[Sequence[str]], guesses: Sequence[str]) -> Scores:
-    """As SQuAD scores them, against the nearest right answer. Chinese counts by character."""
+def answers(truth: Sequence[Sequence[str]], predictions: Sequence[str]) -> Scores:
+    """Scores as SQuAD does, against the closest reference. Chinese is compared by character."""
     exact = overlap = 0.0
-    for accepted, guess in zip(truth, map(_units, guesses), strict=True):
-        right = [units for units in map(_units, accepted) if units] or [[]]
-        exact += guess in right
+    for texts, words in zip(truth, map(_answer_tokens, predictions), strict=True):
+        references = [tokens for tokens in map(_answer_tokens, texts) if tokens] or [[]]
+        exact += words in references
         overlap += max(
-            _f1((Counter(guess) & Counter(units)).total(), len(guess), len(units)) if units
-            else not guess
-            for units in right
+            _f1((Counter(words) & Counter(tokens)).total(), len(words), len(tokens)) if tokens
+            else not words
+            for tokens in references
         )  # fmt: skip
     return {"exact_match": exact / len(truth), "f1": overlap / len(truth)}
 
 
 def answer_sets(
-    truth: Sequence[Sequence[Sequence[str]]], guesses: Sequence[Sequence[str]]
+    truth: Sequence[Sequence[Sequence[str]]], predictions: Sequence[Sequence[str]]
 ) -> Scores:
-    """As in Quoref: each guess is paired with at most one answer, in any of its forms."""
+    """Scores as Quoref does: each prediction is matched to at most one answer, in any form."""
     from scipy.optimize import linear_sum_assignment
 
     totals = dict.fromkeys(("exact_match", "f1"), 0.0)
-    for wanted, guessed in zip(truth, guesses, strict=True):
-        pairs = [[answers([forms], [g]) for g in guessed or [""]] for forms in wanted or [[]]]
+    for references, guesses in zip(truth, predictions, strict=True):
+        pairs = [[answers([forms], [g]) for g in guesses or [""]] for forms in references or [[]]]
         for name in totals:
             table = np.array([[pair[name] for pair in row] for row in pairs])
             share = table[linear_sum_assignment(table, maximize=True)].sum() / max(table.shape)
@@ -127,22 +135,12 @@ def answer_sets(
     return {name: total / len(truth) for name, total in totals.items()}
 
 
-def _units(answer: str) -> list[str]:
-    return _UNITS.findall(_ARTICLES.sub(" ", _PUNCTUATION.sub("", answer.lower())))
+def _answer_tokens(answer: str) -> list[str]:
+    return _TOKEN.findall(_ARTICLES.sub(" ", _PUNCTUATION.sub("", answer.lower())))
 
 
-def _f1(right: int, guessed: int, true: int) -> float:
-    return _ratio(2 * right, guessed + true)
-
-
-def _pearson(a: np.ndarray, b: np.ndarray) -> float:
-    return float(np.corrcoef(a, b)[0, 1]) if np.ptp(a) and np.ptp(b) else 0.0
-
-
-def _ranks(values: Sequence[float]) -> np.ndarray:
-    """Equal values share the mean of their ranks."""
-    _, groups, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return (np.cumsum(counts) - counts / 2)[groups]
+def _f1(correct: int, predicted: int, true: int) -> float:
+    return _ratio(2 * correct, predicted + true)
 
 
 def _ratio(part: float, whole: float) -> float:

@@ -1,4 +1,4 @@
-"""A tokenizer for taggers, whose training words are split while the text they serve is not."""
+"""A tokenizer for taggers, which train on split words but predict on running text."""
 
 import json
 from dataclasses import replace
@@ -7,31 +7,31 @@ from typing import Any
 from ernie_jax.corpus.store.vocabulary import Vocabulary
 
 # Chinese punctuation has no spaces in either form, and ▁ is how SentencePiece writes a space.
-_SIGN = r"[\p{P}\p{S}&&[^\x{3001}-\x{303f}\x{ff01}-\x{ff5e}▁]]"
+_PUNCTUATION = r"[\p{P}\p{S}&&[^\x{3001}-\x{303f}\x{ff01}-\x{ff5e}▁]]"
 _SPLITS = [
     {"type": "WhitespaceSplit"},
-    {"type": "Split", "pattern": {"Regex": _SIGN}, "behavior": "Isolated", "invert": False},
+    {"type": "Split", "pattern": {"Regex": _PUNCTUATION}, "behavior": "Isolated", "invert": False},
 ]
 
 
 def splitting_punctuation(vocabulary: Vocabulary) -> Vocabulary:
-    """Gives "Oslo." the pieces of "Oslo .", as BERT's tokenizer already does."""
+    """Returns a vocabulary that tokenizes "Oslo." like "Oslo .", as BERT's already does."""
     if vocabulary.encode("(a.") == vocabulary.encode("( a ."):
         return vocabulary
-    whole = json.loads(vocabulary.definition)
-    steps = [*_SPLITS, *_marking_every_word(whole["pre_tokenizer"])]
-    whole["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": steps}
-    return replace(vocabulary, definition=json.dumps(whole, ensure_ascii=False))
+    definition = json.loads(vocabulary.definition)
+    steps = [*_SPLITS, *_with_prefix_space(definition["pre_tokenizer"])]
+    definition["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": steps}
+    return replace(vocabulary, definition=json.dumps(definition, ensure_ascii=False))
 
 
-def _marking_every_word(step: dict[str, Any] | None) -> list[dict[str, Any]]:
-    """The spaces are gone by now, so each word is given its own."""
+def _with_prefix_space(step: dict[str, Any] | None) -> list[dict[str, Any]]:
+    """Makes a pre-tokenizer prefix each word with a space, since splitting has removed them."""
     if step is None:
         return []
     if step["type"] == "Sequence":
-        return [one for inner in step["pretokenizers"] for one in _marking_every_word(inner)]
+        return [one for inner in step["pretokenizers"] for one in _with_prefix_space(inner)]
     if step["type"] == "Metaspace":
         return [step | {"prepend_scheme": "always"}]
-    # transformers may reset ByteLevel's own option for this.
+    # transformers may reset ByteLevel's own `add_prefix_space`.
     space = {"type": "Metaspace", "replacement": " ", "prepend_scheme": "always", "split": False}
     return [space, step] if step["type"] == "ByteLevel" else [step]

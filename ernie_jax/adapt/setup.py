@@ -22,7 +22,7 @@ class Setup:
     model: Pretrained
     run: Run
     methods: Methods
-    config: str  # As gin text.
+    config: str  # The configuration as gin text.
     hardware: Hardware
 
     @cached_property
@@ -40,7 +40,7 @@ class Setup:
     def load(
         self, heads: Sequence[Head], build: ModelOf | None = None
     ) -> tuple[Engine, Parameters]:
-        """Puts the model's weights on the devices, with those of these heads."""
+        """RowIndices the weights of the encoder and of these heads on the devices."""
         model_def = define_model(self.run.encoder, heads, build)
         shapes = meshes.place_weights(model_def.shapes, self.mesh)
         weights = initialize(shapes, 0, 0, warm_start.weights_for(self.model, shapes, heads, []))

@@ -14,12 +14,12 @@ def round_up(size: int, unit: int) -> int:
 
 
 def row_length(lengths: Sequence[int], platform: str = "") -> int:
-    """The shortest packed row that holds any of the examples, since attention costs its square."""
+    """Returns the shortest row length that fits every example, since attention is quadratic."""
     return round_up(max(lengths), 2 * _LENGTH_UNIT if platform == "tpu" else _LENGTH_UNIT)
 
 
 def source_length(length: int, limit: int) -> int:
-    """The length to pad a decoder's sources to."""
+    """Returns the length to pad a decoder's sources to."""
     return min(limit, max(_SHORTEST_SOURCE, _power_of_two(length)))
 
 
@@ -27,13 +27,13 @@ def slots_for(rows: Packed) -> int:
     return round_up(max(map(len, rows)), _SLOT_UNIT)
 
 
-def batch_rows(count: int, devices: int, most: int) -> int:
-    """The rows of a batch, for `count` rows in all and at `most` so many on each device."""
-    return devices * max(1, min(most, _power_of_two(-(-count // devices))))
+def batch_rows(count: int, devices: int, limit: int) -> int:
+    """Returns the rows per batch, for `count` rows in all and at most `limit` per device."""
+    return devices * max(1, min(limit, _power_of_two(-(-count // devices))))
 
 
-def _power_of_two(least: int) -> int:
-    return 1 << (least - 1).bit_length()
+def _power_of_two(minimum: int) -> int:
+    return 1 << (minimum - 1).bit_length()
 
 
 class Buckets:

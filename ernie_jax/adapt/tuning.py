@@ -37,8 +37,8 @@ from ernie_jax.train.storage.metrics_log import scored_lines
 from ernie_jax.train.storage.run_folder import MANIFEST, RunFolder
 from ernie_jax.train.trainer import Trainer
 
-# The head without which a method cannot work, a public model with it, and a schedule that adds it.
-_NEEDS = {
+# For each method: the head it needs, a public model that has one, and a schedule that adds one.
+_REQUIRED_HEADS = {
     "dpt": ("replaced-token", "google/electra-base-discriminator", "electra"),
     "prompt": ("masked-LM", "google-bert/bert-base-uncased", "masking"),
 }
@@ -55,10 +55,10 @@ def tuning_folder(out: str | Path) -> RunFolder:
 
 
 def starting_model(base: Pretrained, kind: type[Kind]) -> Pretrained:
-    """The weights that a method keeps. A head of its own is always new."""
+    """Returns the pre-trained weights that a method keeps. A task-specific head is always new."""
     model = base.with_only_head(kind.builds_on, HEAD)
-    if kind.method in _NEEDS and not model.heads:
-        head, public, schedule = _NEEDS[kind.method]
+    if kind.method in _REQUIRED_HEADS and not model.heads:
+        head, public, schedule = _REQUIRED_HEADS[kind.method]
         name = shlex.quote(base.name)
         raise UserError(
             f"--method {kind.method} needs a {head} head, and {base.name} has none. Use a model "
@@ -76,7 +76,7 @@ def plan_and_trainer(
     hardware: Hardware,
     grid: mesh.AnyMesh,
 ) -> tuple[Plan, Trainer]:
-    """The batches, and the step that fits them."""
+    """Returns the plan of the batches, and a trainer for their shape."""
     parts = mesh.row_parts(grid)
     unit = parts * (run.layout.microbatches or 1)
     plan = kind.plan(
@@ -84,14 +84,14 @@ def plan_and_trainer(
     )
     in_rows = replace(run, batch_size=plan.rows, seq_len=plan.length)
     trainer = Trainer(in_rows, [kind.head], hardware, grid, kind.loss_fn, kind.model, kind.trains)
-    # Only now are the microbatches known, and a batch may have parts with other counts of rows.
-    return plan.in_multiples_of(parts * trainer.microbatches), trainer
+    # The microbatch count is known only now, and a batch's arrays may differ in their rows.
+    return plan.padded_to(parts * trainer.microbatches), trainer
 
 
 class Tuning(Job, Callback):
-    """It is also its own callback, which scores each epoch and keeps the best one's weights.
+    """A fine-tuning job, which is also the callback that scores each epoch and keeps the best.
 
-    A checkpoint's `parameters` are the best so far. Until the end, its `latest` is the state.
+    A checkpoint's `parameters` are the best so far. Until the last step, `latest` is the state.
     """
 
     def __init__(
@@ -109,14 +109,14 @@ class Tuning(Job, Callback):
             kind, self.train, run, epochs, setup.hardware, setup.mesh
         )
         self.trainer, self._scored = trainer, set(self.plan.scored)
-        self._given = warm_start.weights_for(
+        self._initial_weights = warm_start.weights_for(
             self._model, trainer.model_def.shapes, trainer.heads, []
         )
-        trainer.load_frozen(self._given)
+        trainer.load_frozen(self._initial_weights)
         engine = Engine(trainer.model_def, run, setup.hardware, setup.mesh)
         self._predict = kind.predictor(engine, setup.tokenizer, setup.methods)
         # A copy, since the next step overwrites the weights that it is given.
-        self._usable = jax.jit(lambda weights: jax.tree.map(jnp.copy, kind.finish(weights)))
+        self._finished_copy = jax.jit(lambda weights: jax.tree.map(jnp.copy, kind.finish(weights)))
 
     @property
     def steps(self) -> int:
@@ -129,8 +129,8 @@ class Tuning(Job, Callback):
         return learning_rate(self.run.optimizer, step, step, self.steps)
 
     def initial_state(self) -> State:
-        state = self.trainer.fresh_state(self._given)
-        self._best = self._usable(state.parameters)
+        state = self.trainer.fresh_state(self._initial_weights)
+        self._best = self._finished_copy(state.parameters)
         return state
 
     def describe(self, step: int, values: Metrics, seconds: float) -> Metrics:
@@ -151,7 +151,7 @@ class Tuning(Job, Callback):
 
     def on_step(self, event: StepEvent) -> None:
         if event.state and event.step in self._scored:
-            weights = self._usable(event.state.parameters)
+            weights = self._finished_copy(event.state.parameters)
             event.metrics["eval"] = self._score(weights)
             if self._best_of([*event.scored, event.metrics]) is event.metrics:
                 self._best = weights
@@ -168,7 +168,7 @@ class Tuning(Job, Callback):
         return self._best_of(lines)
 
     def definition(self) -> dict[str, Any]:
-        """In the form of a pre-training run's, so that whatever reads a run reads a tuned model."""
+        """Describes the run as pre-training does, so that readers of runs can read it too."""
         run, head, plan = self.run, self.task.kind.head, self.plan
         name = self._model.tasks[self._model.default_task]
         return {
@@ -190,5 +190,5 @@ class Tuning(Job, Callback):
         return self.task.kind.score(self.task.dev, predictions)
 
     def _best_of(self, lines: list[Metrics]) -> Metrics:
-        """The later of equals, which has had more training."""
+        """Returns the best epoch's metrics. A tie goes to the later one, which trained longer."""
         return max(reversed(lines), key=lambda line: line["eval"][self.task.kind.metric])

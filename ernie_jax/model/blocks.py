@@ -1,6 +1,6 @@
-"""The two kinds of layer: ERNIE's and ModernBERT's.
+"""The two kinds of transformer layer: ERNIE's and ModernBERT's.
 
-Each returns the states of every position, or with `only`, of those alone.
+A layer returns hidden states for every position, or just for the positions in `only`.
 """
 
 from functools import partial
@@ -21,7 +21,7 @@ from ernie_jax.model.layers import Attend, Dense, Ids, Norm, gather
 
 
 class ErnieLayer(nnx.Module):
-    """BERT's: each sublayer is followed by a norm, and positions come with the embeddings."""
+    """BERT's post-norm layer. Position information comes from the embeddings."""
 
     def __init__(self, config: EncoderConfig, number: int) -> None:
         self.config = config
@@ -42,29 +42,29 @@ class ErnieLayer(nnx.Module):
     ) -> States:
         config = self.config
         by_head = (*x.shape[:2], config.heads, config.head_size)
-        # The key's bias adds the same to all of a query's scores, so softmax ignores it.
+        # The key's bias adds a constant to all of a query's scores, so softmax ignores it.
         q, k, v = (y.reshape(by_head) for y in (self.query(x), self.key.product(x), self.value(x)))
         context = attend(q, k, v, window=None).reshape(x.shape)
         if only is not None:
             x, context, rng = jax.tree.map(partial(gather, positions=only), (x, context, rng))
 
-        def finish(x: States, inner: Array, dense: Dense, norm: Norm, site: int) -> States:
+        def add_and_norm(x: States, inner: Array, dense: Dense, norm: Norm, site: int) -> States:
             weights = dense.bias[...], norm.scale[...], norm.bias[...]
             settings = rng and rng.fold_in(site), config.dropout, config.norm_epsilon
             return backend.place(backend.add_norm(x, dense.product(inner), weights, *settings))
 
-        x = finish(x, context, self.output, self.attention_norm, 0)
+        x = add_and_norm(x, context, self.output, self.attention_norm, 0)
         hidden = backend.activate(self.up.product(x), self.up.bias[...], config.activation)
-        return finish(x, hidden, self.down, self.feed_forward_norm, 1)
+        return add_and_norm(x, hidden, self.down, self.feed_forward_norm, 1)
 
 
 class ModernLayer(nnx.Module):
-    """ModernBERT's: pre-norm, rotary positions, a gated feed-forward, and perhaps a window."""
+    """ModernBERT's pre-norm layer, with rotary positions, a gated MLP and an optional window."""
 
     def __init__(self, config: EncoderConfig, number: int) -> None:
         self.config, self.number = config, number
         width, inner = config.width, config.feed_forward
-        if number:  # The first layer reads the embeddings' norm.
+        if number:  # The first layer's input is already normalized by the embeddings' norm.
             self.attention_norm = Norm(width, config.norm_epsilon, use_bias=False)
         self.query, self.key, self.value, self.output = (
             Dense(width, width, config.attention_bias) for _ in range(4)
@@ -84,9 +84,9 @@ class ModernLayer(nnx.Module):
     ) -> States:
         config = self.config
         by_head = (*x.shape[:2], config.heads, config.head_size)
-        normal = self.attention_norm(x) if self.number else x
-        q, k, v = (dense(normal).reshape(by_head) for dense in (self.query, self.key, self.value))
-        q, k = (rotate(y, positions, rotary_speeds(config, self.number)) for y in (q, k))
+        normed = self.attention_norm(x) if self.number else x
+        q, k, v = (dense(normed).reshape(by_head) for dense in (self.query, self.key, self.value))
+        q, k = (rotate(y, positions, rotary_frequencies(config, self.number)) for y in (q, k))
         context = attend(q, k, v, window=config.window_of(self.number)).reshape(x.shape)
         if only is not None:
             x, context, rng = jax.tree.map(partial(gather, positions=only), (x, context, rng))
@@ -95,26 +95,26 @@ class ModernLayer(nnx.Module):
             return backend.place(x + dropout(update, rng and rng.fold_in(site), config.dropout))
 
         x = add(x, self.output(context), 0)
-        normal = self.feed_forward_norm(x)
-        return add(x, self.down(gate(self.gate(normal), self.up(normal), config.activation)), 1)
+        normed = self.feed_forward_norm(x)
+        return add(x, self.down(gate(self.gate(normed), self.up(normed), config.activation)), 1)
 
 
 LAYERS = {"ernie": ErnieLayer, "modern": ModernLayer}
 
 
-def rotary_speeds(config: EncoderConfig, layer: int) -> np.ndarray:
-    """Radians a position, for each pair of a head's units.
+def rotary_frequencies(config: EncoderConfig, layer: int) -> np.ndarray:
+    """Returns the rotary frequency of each pair of a head's dimensions, in radians per position.
 
-    Rounded as transformers rounds them: over thousands of positions, the last bit shows.
+    They are rounded as in transformers, since the last bit matters over thousands of positions.
     """
     base = config.local_rotary_base if config.window_of(layer) else config.rotary_base
     exponents = np.arange(0, config.head_size, 2, dtype=np.float32) / config.head_size
     return 1 / np.asarray(np.float64(base) ** exponents, np.float32)
 
 
-def rotate(x: Heads, positions: Ids, speeds: np.ndarray) -> Heads:
-    """Unit `i` of a head is paired with the unit half a head further on."""
-    angles, half = positions[:, :, None, None] * speeds, len(speeds)
+def rotate(x: Heads, positions: Ids, frequencies: np.ndarray) -> Heads:
+    """Applies rotary embeddings, pairing dimension `i` with dimension `i + head_size / 2`."""
+    angles, half = positions[:, :, None, None] * frequencies, len(frequencies)
     eye = np.eye(half, dtype=np.float32)
     with jax.default_matmul_precision("highest"):
         cos, sin = jnp.cos(angles) @ np.hstack([eye, eye]), jnp.sin(angles) @ np.hstack([-eye, eye])

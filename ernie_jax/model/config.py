@@ -1,4 +1,4 @@
-"""The encoder's shape."""
+"""The encoder's configuration."""
 
 from dataclasses import dataclass, replace
 
@@ -11,7 +11,7 @@ BLOCKS = ("ernie", "modern")
 
 @dataclass(frozen=True)
 class EncoderConfig:
-    """The defaults are those of the paper's base model."""
+    """The encoder's architecture. The defaults are those of the paper's base model."""
 
     block: str = "ernie"
     layers: int = 12
@@ -24,17 +24,17 @@ class EncoderConfig:
     norm_epsilon: float = 1e-5
     init_scale: float = 0.02
     primed: bool = False  # Whether training from scratch starts from the weights of `priming`.
-    # Imported ELECTRAs may have narrower tables, and pool with "gelu".
+    # An imported ELECTRA may have narrower embeddings, and pool with "gelu".
     embedding_width: int | None = None
     pooler: str = "tanh"
-    # Of the modern block. Layers 0, `global_every`, ... see a whole example, and the others
-    # `window` positions to either side.
+    # For the modern block. Layers 0, `global_every`, ... attend to the whole example, and the
+    # others to `window` positions on either side.
     window: int = 64
     global_every: int = 3
     rotary_base: float = 160_000.0
     local_rotary_base: float = 10_000.0
     attention_bias: bool = False
-    # A run raises these three to what its rows and tasks need, and its corpus gives the last.
+    # A run raises the next three to what its rows and tasks need. Its corpus sets `vocab_size`.
     positions: int = 512
     sentence_types: int = 4
     task_types: int = 16
@@ -64,7 +64,7 @@ class EncoderConfig:
         return self.block == "modern"
 
     def window_of(self, layer: int) -> int | None:
-        """None for a layer that sees the whole example."""
+        """Returns the layer's attention window, or None if it attends to the whole example."""
         return self.window if self.is_modern and layer % self.global_every else None
 
     @property
@@ -81,7 +81,7 @@ class EncoderConfig:
 
     @property
     def generator(self) -> "EncoderConfig":
-        """ELECTRA's: as deep, on the same tables, with a third or a quarter of the heads."""
+        """ELECTRA's generator: the same depth and embeddings, and 1/3 or 1/4 of the heads."""
         heads = max(1, self.heads // (4 if self.heads % 3 else 3))
         width, tables = heads * self.head_size, self.table_width
         ratio = self.feed_forward_ratio if self.is_modern else 4
@@ -90,26 +90,26 @@ class EncoderConfig:
 
     @property
     def padded_vocab_size(self) -> int:
-        """Matrix units want a multiple of 128."""
+        """The vocabulary size, rounded up to the multiple of 128 that matrix units prefer."""
         return -(-self.vocab_size // 128) * 128
 
     @property
     def layer_weights(self) -> int:
-        """Those of one layer's matrices."""
+        """The number of weights in one layer's matrices."""
         return self.width * (4 * self.width + (2 + self.is_modern) * self.feed_forward)
 
     def training_flops(self, tokens: float, attended: float, read: float) -> float:
-        """The layers' FLOPs, forward and backward, counting only needed work.
+        """Returns the layers' forward and backward FLOPs, counting only necessary work.
 
-        `attended` pairs of tokens share an example, and heads read `read` of the last states.
+        `attended` counts token pairs that share an example; `read` counts the states heads read.
         """
         windows = map(self.window_of, range(self.layers))
         pairs = sum(min(attended, (2 * w + 1) * tokens) if w else attended for w in windows)
-        # After its attention, the last layer works only on what is read.
+        # After its attention, the last layer computes only the positions that the heads read.
         skipped = (self.layer_weights - 3 * self.width**2) * (tokens - read)
         layers = self.layers * self.layer_weights * tokens - skipped + 2 * self.width * pairs
         return 6 * layers
 
     def output_flops(self, predicted: float) -> float:
-        """The training FLOPs of a masked-LM head that predicts so many tokens."""
+        """Returns the training FLOPs of a masked-LM head that predicts `predicted` tokens."""
         return 6 * self.table_width * (self.width + self.vocab_size) * predicted

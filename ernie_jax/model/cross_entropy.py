@@ -11,14 +11,14 @@ from ernie_jax.data.schema import UNSCORED
 
 @jax.custom_vjp
 def cross_entropy(logits: Float[Array, "... classes"], labels: Int[Array, "..."]) -> Array:
-    """Summed over the scored labels. Its gradient takes one pass; autodiff's takes several."""
+    """Sums the loss over scored labels. The gradient takes one pass; autodiff's takes several."""
     return _cross_entropy(logits, labels)[0]
 
 
 def _cross_entropy(logits: Array, labels: Array) -> tuple[Array, Any]:
     log_sum = jax.nn.logsumexp(logits.astype(jnp.float32), -1)
-    chosen = jnp.take_along_axis(logits, labels[..., None], -1)[..., 0]
-    return jnp.where(labels != UNSCORED, log_sum - chosen, 0).sum(), (logits, log_sum, labels)
+    label_logits = jnp.take_along_axis(logits, labels[..., None], -1)[..., 0]
+    return jnp.where(labels != UNSCORED, log_sum - label_logits, 0).sum(), (logits, log_sum, labels)
 
 
 def _cross_entropy_gradient(saved: Any, cotangent: Array) -> tuple[Array, None]:

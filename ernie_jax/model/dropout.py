@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int, UInt32
 
 from ernie_jax.data.schema import Batch
 
-_GOLDEN = np.uint32(0x9E3779B9)
+_GOLDEN_RATIO = np.uint32(0x9E3779B9)
 
 
 def scramble(x: UInt32[Array, "..."]) -> UInt32[Array, "..."]:
@@ -23,7 +23,7 @@ def scramble(x: UInt32[Array, "..."]) -> UInt32[Array, "..."]:
 
 
 class DropoutRng(NamedTuple):
-    """A key for each token."""
+    """Holds a dropout key for each token."""
 
     keys: UInt32[Array, "rows length"]
 
@@ -31,12 +31,12 @@ class DropoutRng(NamedTuple):
     def for_rows(
         cls, key: UInt32[Array, ""], rows: Int[Array, " rows"], length: int
     ) -> "DropoutRng":
-        by_row = scramble(key + scramble(rows.astype(jnp.uint32)))
-        return cls(scramble(by_row[:, None] + jax.lax.iota(jnp.uint32, length) * _GOLDEN))
+        row_keys = scramble(key + scramble(rows.astype(jnp.uint32)))
+        return cls(scramble(row_keys[:, None] + jax.lax.iota(jnp.uint32, length) * _GOLDEN_RATIO))
 
     def fold_in(self, site: int) -> "DropoutRng":
-        """Independent keys for one place in the model."""
-        return DropoutRng(scramble(self.keys + np.uint32((site + 1) * int(_GOLDEN) % 2**32)))
+        """Returns independent keys for one dropout site in the model."""
+        return DropoutRng(scramble(self.keys + np.uint32((site + 1) * int(_GOLDEN_RATIO) % 2**32)))
 
 
 def dropout_rng(batch: Batch, key: Array | None, length: int | None = None) -> DropoutRng | None:
@@ -47,9 +47,9 @@ def dropout_rng(batch: Batch, key: Array | None, length: int | None = None) -> D
     )
 
 
-def drop(x: Array, keys: UInt32[Array, "..."], units: UInt32[Array, "..."], rate: float) -> Array:
-    """Dropout, given each element's token's key and its index within the token."""
-    kept = scramble((units * _GOLDEN) ^ keys) >= np.uint32(rate * 2**32)
+def drop(x: Array, keys: UInt32[Array, "..."], indices: UInt32[Array, "..."], rate: float) -> Array:
+    """Applies dropout, given each element's token key and its index in the hidden dimension."""
+    kept = scramble((indices * _GOLDEN_RATIO) ^ keys) >= np.uint32(rate * 2**32)
     return jnp.where(kept, x * (1 / (1 - rate)), 0)
 
 
@@ -59,5 +59,5 @@ def dropout(
     if rng is None or rate == 0:
         return x
     # In bfloat16, the scale itself would be rounded and bias every activation.
-    units = jax.lax.iota(jnp.uint32, x.shape[-1])
-    return drop(x.astype(jnp.float32), rng.keys[..., None], units, rate).astype(x.dtype)
+    indices = jax.lax.iota(jnp.uint32, x.shape[-1])
+    return drop(x.astype(jnp.float32), rng.keys[..., None], indices, rate).astype(x.dtype)

@@ -1,4 +1,4 @@
-"""The ERNIE 2.0 encoder: a transformer whose input also says which task it serves."""
+"""The ERNIE 2.0 encoder: a transformer whose input includes a task embedding."""
 
 from collections.abc import Callable
 from functools import partial
@@ -22,7 +22,7 @@ Task = Int[Array, " rows"]
 
 
 class Stack(nnx.Module):
-    """Layers, from embedded tokens to their last states."""
+    """A stack of transformer layers, from token embeddings to the last hidden states."""
 
     def __init__(self, config: EncoderConfig) -> None:
         self.config = config
@@ -56,12 +56,12 @@ class Stack(nnx.Module):
 class Encoder(Stack):
     """A transformer encoder, in ERNIE's block or ModernBERT's.
 
-    The modern block has no table of positions, and none of sentences: ModernBERT's format has no
-    place for that one, and unlike a task's embedding it cannot be folded into another.
+    The modern block has no position or sentence embeddings. ModernBERT's format has no place for
+    sentence embeddings, and unlike a task embedding they cannot be folded into another table.
 
     Args:
         config: The encoder's shape.
-        rngs: Draws the starting weights. With None they stay zero, for a caller that loads its own.
+        rngs: Initializes the weights. With None they stay zero, for a caller that loads its own.
     """
 
     def __init__(self, config: EncoderConfig, *, rngs: nnx.Rngs | None) -> None:
@@ -81,7 +81,7 @@ class Encoder(Stack):
         attention_mask: Ids | None = None,
         token_type_ids: Ids | None = None,
     ) -> States:
-        """Returns the last layer's states for one text a row, without dropout.
+        """Returns the last hidden states for one text per row, without dropout.
 
         The arguments are those of transformers' models, with padding on the right. `input_ids`
         may also be embeddings. `encode` takes packed rows, a task, dropout and other kernels.
@@ -103,7 +103,7 @@ class Encoder(Stack):
             x += self.tasks[...][task][:, None]
         else:
             x += self.positions[...][positions] + self.tasks[...][task][:, None]
-            # As a lookup, its gradient would be a scatter with all tokens contending for few rows.
+            # A lookup's gradient would be a scatter in which all tokens contend for a few rows.
             x += jax.nn.one_hot(sentence_ids, self.config.sentence_types) @ self.sentences[...]
         return self.norm(backend.place(x.astype(backend.dtype)))
 
@@ -118,7 +118,7 @@ class Encoder(Stack):
         rng: DropoutRng | None = None,
         only: Ids | None = None,
     ) -> States:
-        """The last layer's states: all, or those at the positions `only`, for less work.
+        """Returns the last hidden states: all of them or, to save work, those at `only`.
 
         Without `rng` there is no dropout.
         """

@@ -1,4 +1,4 @@
-"""The parts that both blocks and the heads are made of."""
+"""The basic layers from which the blocks and the heads are built."""
 
 from typing import Protocol
 
@@ -15,36 +15,36 @@ Ids = Int[Array, "rows length"]
 
 class Attend(Protocol):
     def __call__(self, q: Heads, k: Heads, v: Heads, *, window: int | None) -> Heads:
-        """With a `window`, a query sees only keys within so many positions, on either side."""
+        """Computes attention. With a `window`, a query sees only keys at most that far away."""
 
 
 def weight(*shape: int) -> nnx.Param[Array]:
-    """Declares a weight by its shape. `parameters.py` gives it its starting value."""
+    """Declares a weight by its shape. `parameters.py` initializes it."""
     return nnx.Param(jnp.zeros(shape, jnp.float32))
 
 
 def gather(x: Array, positions: Ids) -> Array:
-    """Within each row, so that sharded rows need no communication."""
-    return jax.vmap(lambda row, places: row[places])(x, positions)
+    """Gathers positions within each row, so that sharded rows need no communication."""
+    return jax.vmap(lambda row, indices: row[indices])(x, positions)
 
 
 @jax.custom_vjp
-def _widen(x: Array, kernel: Array) -> Array:
-    """Its gradient transposes `x`. Autodiff's transposes the wider result, slowly on a CPU."""
+def _widening_matmul(x: Array, kernel: Array) -> Array:
+    """A matmul whose gradient transposes `x`. Autodiff transposes the result, slowly on a CPU."""
     return x @ kernel
 
 
-def _widen_gradient(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
+def _widening_matmul_gradient(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
     x, kernel = saved
     leading = tuple(range(x.ndim - 1))
     return gradient @ kernel.T, jnp.tensordot(x, gradient, (leading, leading))
 
 
-_widen.defvjp(lambda x, kernel: (x @ kernel, (x, kernel)), _widen_gradient)
+_widening_matmul.defvjp(lambda x, kernel: (x @ kernel, (x, kernel)), _widening_matmul_gradient)
 
 
 class Dense(nnx.Module):
-    """Float32 weights, applied in the input's precision."""
+    """A linear layer whose float32 weights are applied in the input's dtype."""
 
     def __init__(self, inputs: int, outputs: int, use_bias: bool = True) -> None:
         self.kernel, self.use_bias = weight(inputs, outputs), use_bias
@@ -53,7 +53,7 @@ class Dense(nnx.Module):
 
     def product(self, x: Array) -> Array:
         kernel = self.kernel[...].astype(x.dtype)
-        return _widen(x, kernel) if kernel.shape[0] <= kernel.shape[1] else x @ kernel
+        return _widening_matmul(x, kernel) if kernel.shape[0] <= kernel.shape[1] else x @ kernel
 
     def __call__(self, x: Array) -> Array:
         y = self.product(x)

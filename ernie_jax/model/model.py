@@ -48,7 +48,7 @@ class Model(nnx.Module):
     Args:
         config: The encoder's shape.
         heads: The specification of each head, such as the `heads` of `ernie_jax.batches`.
-        rngs: Draws the starting weights. With None they stay zero, for a caller that loads its own.
+        rngs: Initializes the weights. With None they stay zero, for a caller that loads its own.
     """
 
     def __init__(
@@ -65,13 +65,13 @@ class Model(nnx.Module):
     def encode(
         self, batch: Batch, backend: Backend, rng: DropoutRng | None = None, only: Ids | None = None
     ) -> States:
-        """Returns the last states of packed rows: all, or those at the positions `only`."""
+        """Returns the last hidden states of packed rows: all, or those at the positions `only`."""
         attend = partial(backend.attention, segments=batch.segments)
         ids = batch.tokens, batch.positions, batch.sentence_ids, batch.task
         return self.encoder.encode(*ids, attend, backend, rng, only)
 
     def pool(self, summaries: States) -> States:
-        """From the states of [CLS], or in the modern block from the examples' mean states."""
+        """Applies the pooler to [CLS] states or, in the modern block, to mean states."""
         if isinstance(self.pooler, Transform):
             return self.pooler.transform(summaries)
         activate = jnp.tanh if self.encoder.config.pooler == "tanh" else ACTIVATIONS["gelu"]
@@ -118,12 +118,12 @@ class Model(nnx.Module):
         active = {spec.name: counts[f"heads.{spec.name}"] > 0 for spec in self.specs}
         for spec in self.specs:
             head = self.heads[spec.name]
-            batch, own = head.corrupt(spec, self.encoder, batch, active[spec.name], backend, rng)
-            scores |= own
+            batch, extra = head.corrupt(spec, self.encoder, batch, active[spec.name], backend, rng)
+            scores |= extra
         states, all_states = self._states_by_head(batch, backend, rng)
         for spec in self.specs:
-            read = states[spec.name], all_states, self.encoder.tokens[...]
-            inputs = HeadInputs(spec, batch, *read, active[spec.name], key, token_counts)
+            arrays = states[spec.name], all_states, self.encoder.tokens[...]
+            inputs = HeadInputs(spec, batch, *arrays, active[spec.name], key, token_counts)
             scores[spec.name] = self.heads[spec.name].score(inputs)
         return scores
 
@@ -134,25 +134,24 @@ class Model(nnx.Module):
         # Every sentence-level head reads the same pooled states.
         readers = {h.name: "pooler" if h.level == "sentence" else h.name for h in self.specs}
         wanted = {reader: batch.targets[name].positions for name, reader in readers.items()}
-        some = {reader: at for reader, at in wanted.items() if at is not None}
-        pools_means = "pooler" in some and self.encoder.config.is_modern
+        slots = {reader: at for reader, at in wanted.items() if at is not None}
+        pools_means = "pooler" in slots and self.encoder.config.is_modern
         reads_all = any(head_class(spec).reads_all_states for spec in self.specs)
-        if reads_all or pools_means or len(some) < len(wanted):
+        if reads_all or pools_means or len(slots) < len(wanted):
             states = self.encode(batch, backend, rng)
-            read = dict.fromkeys(wanted, states) | {r: gather(states, at) for r, at in some.items()}
+            read = dict.fromkeys(wanted, states) | {r: gather(states, p) for r, p in slots.items()}
         else:
             # The last layer then runs only at the positions that are read.
-            states = self.encode(batch, backend, rng, jnp.concatenate(list(some.values()), 1))
-            ends = np.cumsum([at.shape[1] for at in some.values()])
-            read = dict(zip(some, jnp.split(states, ends[:-1], 1), strict=True))
+            states = self.encode(batch, backend, rng, jnp.concatenate(list(slots.values()), 1))
+            ends = np.cumsum([at.shape[1] for at in slots.values()])
+            read = dict(zip(slots, jnp.split(states, ends[:-1], 1), strict=True))
         if pools_means:
-            slots = some["pooler"].shape[1]
-            read["pooler"] = example_means(states, batch.segments, slots).astype(states.dtype)
+            count = slots["pooler"].shape[1]
+            read["pooler"] = example_means(states, batch.segments, count).astype(states.dtype)
         if "pooler" in read:
             read["pooler"] = self.pool(read["pooler"])
-        return {
-            name: read[reader] for name, reader in readers.items()
-        }, states if reads_all else None
+        by_head = {name: read[reader] for name, reader in readers.items()}
+        return by_head, states if reads_all else None
 
 
 def count_targets(heads: Sequence[Head], batch: Batch) -> Scalars:
@@ -169,13 +168,13 @@ def count_targets(heads: Sequence[Head], batch: Batch) -> Scalars:
 def training_flops(
     config: EncoderConfig, tokens: float, attended: float, targets: Mapping[Head, float]
 ) -> float:
-    """The needed FLOPs of a step with so many real tokens, pairs of tokens and targets."""
-    own = (head_class(h).flops(config, h, tokens, attended, n) for h, n in targets.items() if n)
-    return config.training_flops(tokens, attended, min(tokens, sum(targets.values()))) + sum(own)
+    """Returns a step's necessary FLOPs, given its real tokens, attended pairs and targets."""
+    heads = (head_class(h).flops(config, h, tokens, attended, n) for h, n in targets.items() if n)
+    return config.training_flops(tokens, attended, min(tokens, sum(targets.values()))) + sum(heads)
 
 
 def example_means(states: States, segments: Ids, slots: int) -> Float[Array, "rows slots width"]:
-    """Over all of an example's tokens, [CLS] and [SEP] too, as transformers takes them."""
-    is_own = jax.nn.one_hot(segments - 1, slots, axis=1)
-    sums = jnp.matmul(is_own, states.astype(jnp.float32), precision="highest")
-    return sums / jnp.maximum(1, is_own.sum(2, keepdims=True))
+    """Averages each example's states, including [CLS] and [SEP], as transformers does."""
+    in_example = jax.nn.one_hot(segments - 1, slots, axis=1)
+    sums = jnp.matmul(in_example, states.astype(jnp.float32), precision="highest")
+    return sums / jnp.maximum(1, in_example.sum(2, keepdims=True))

@@ -19,7 +19,7 @@ Module = TypeVar("Module", bound=nnx.Module)
 
 
 class ModelDef(Generic[Module]):
-    """A module without its values."""
+    """A module's structure and weight shapes, to which `bind` attaches values."""
 
     def __init__(self, build: Callable[[], Module]) -> None:
         self._graph, state = nnx.split(nnx.eval_shape(build))
@@ -34,19 +34,19 @@ class ModelDef(Generic[Module]):
 
 
 def part_of(name: str) -> str:
-    """The part that trains or rests as one: the encoder, the pooler, or one head."""
+    """Returns the part that a weight is trained or skipped with: encoder, pooler or one head."""
     return ".".join(name.split(".")[: 2 if name.startswith("heads.") else 1])
 
 
 def initialize(
     shapes: Parameters, seed: int, scale: float, given: Parameters | None = None
 ) -> Parameters:
-    """A weight not `given` depends only on the seed and its name, not on the other heads."""
+    """Returns initial weights. One not in `given` depends only on the seed and its own name."""
 
     def draw(name: str) -> Any:
         if given and name in given:
             return place(given[name], shapes[name].sharding)
-        # On the host, since compiling a generator for each shape takes longer than drawing.
+        # NumPy is used, since compiling a JAX generator for each shape takes longer than drawing.
         generator = np.random.default_rng([seed % 2**64, zlib.crc32(name.encode())])
         normal = partial(generator.standard_normal, dtype=np.float32)
         return place(_initial_value(name, shapes[name].shape, scale, normal), shapes[name].sharding)
@@ -56,7 +56,7 @@ def initialize(
 
 
 def randomize(module: nnx.Module, scale: float, rngs: nnx.Rngs | None) -> None:
-    """Gives a new module its starting weights from `rngs`, by the same rule as `initialize`."""
+    """Initializes a new module's weights from `rngs`, by the same rule as `initialize`."""
     if rngs is None:
         return
     for path, node in nnx.iter_graph(module):
@@ -66,14 +66,14 @@ def randomize(module: nnx.Module, scale: float, rngs: nnx.Rngs | None) -> None:
 
 
 def _initial_value(name: str, shape: Any, scale: float, normal: Callable[..., Any]) -> Any:
-    """Norms' scales are ones, biases are zeros, and matrices are normal."""
+    """Returns ones for a norm's scale, zeros for a bias, and normal samples for a matrix."""
     if len(shape) == 1:
         return np.full(shape, name.endswith("scale"), np.float32)
     return scale * normal(shape)
 
 
 def place(values: np.ndarray, sharding: Any) -> Any:
-    """Always a copy, since the step overwrites it. Every host must give the same values."""
+    """Copies values to the devices, since the step overwrites them. Hosts pass equal values."""
     if sharding is None:
         return jnp.array(values)
     # `device_put` would first compare the values among all hosts.

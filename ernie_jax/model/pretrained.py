@@ -1,4 +1,4 @@
-"""A trained model on the host: its weights, with all that is needed to use them."""
+"""A trained model in host memory: its weights, and everything needed to use them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -21,11 +21,11 @@ class Pretrained:
     heads: Sequence[Head]
     parameters: Mapping[str, np.ndarray]
     vocabulary: Vocabulary
-    tasks: Sequence[str]  # By id.
-    default_task: int  # The one to use when a caller names none.
-    format: str = "ernie"  # That of the model that it started from.
+    tasks: Sequence[str]  # Indexed by task id.
+    default_task: int  # The task id to use when a caller names none.
+    format: str = "ernie"  # The format of the model that it was initialized from.
     objectives: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # Their settings.
-    # Of a fine-tuned model: its task's `kind`, its `outputs`' names, and the `length` it reads.
+    # For a fine-tuned model: its task's `kind`, its `outputs`' names, and its input `length`.
     tuning: Mapping[str, Any] = field(default_factory=dict)
     run: Path | None = None  # Its run's folder and its checkpoint's step, if it came from one.
     step: int = 0
@@ -39,10 +39,10 @@ class Pretrained:
 
     @property
     def masking_head(self) -> str | None:
-        """The one that was trained with the default task's embedding, if there are several."""
+        """The masked-LM head's name. Of several, it is the one trained with the default task."""
         names = [head.name for head in self.heads if head.level == "vocabulary"]
-        own = self.tasks[self.default_task].split("+")
-        return max(names, key=own.__contains__, default=None)
+        objectives = self.tasks[self.default_task].split("+")
+        return max(names, key=objectives.__contains__, default=None)
 
     @property
     def detecting_head(self) -> str | None:
@@ -50,24 +50,24 @@ class Pretrained:
 
     @property
     def whole_heads(self) -> list[Head]:
-        """A public discriminator comes without the generator that it would be scored against."""
+        """The heads that can be scored. A public ELECTRA discriminator lacks its generator."""
         return [h for h in self.heads if not h.predicts_tokens or h.output_bias in self.parameters]
 
     def detecting(self) -> "Pretrained":
-        """With the task that brought the detecting head as its default."""
-        own = (id for id, task in enumerate(self.tasks) if self.detecting_head in task.split("+"))
-        return replace(self, default_task=next(own, self.default_task))
+        """Returns a copy whose default task is the one that trained the replaced-token head."""
+        ids = (id for id, task in enumerate(self.tasks) if self.detecting_head in task.split("+"))
+        return replace(self, default_task=next(ids, self.default_task))
 
     def with_only_head(self, level: HeadLevel | None, name: str) -> "Pretrained":
-        """Keeps the encoder, the pooler and any head of that level, which is given this name."""
+        """Returns a copy with the encoder, the pooler and any head of `level`, renamed `name`."""
         model = self.detecting() if level == DETECTOR else self
-        own = {"vocabulary": self.masking_head, DETECTOR: self.detecting_head}.get(level or "")
+        kept = {"vocabulary": self.masking_head, DETECTOR: self.detecting_head}.get(level or "")
         weights = {
-            key.replace(f"heads.{own}.", f"heads.{name}."): weight
+            key.replace(f"heads.{kept}.", f"heads.{name}."): weight
             for key, weight in self.parameters.items()
-            if key.startswith(("encoder.", "pooler.", f"heads.{own}."))
+            if key.startswith(("encoder.", "pooler.", f"heads.{kept}."))
         }
-        heads = [replace(head, name=name) for head in self.heads if head.name == own]
+        heads = [replace(head, name=name) for head in self.heads if head.name == kept]
         return replace(model, parameters=weights, heads=heads, tuning={})
 
     def with_weights(self, weights: Mapping[str, np.ndarray]) -> "Pretrained":
@@ -75,7 +75,7 @@ class Pretrained:
 
     @property
     def task_order(self) -> list[int]:
-        """Pipelines pass no task id, so the default task changes places with task 0."""
+        """The task ids with the default task swapped into row 0, since pipelines pass no id."""
         order = list(range(self.encoder.task_types))
         order[0], order[self.default_task] = self.default_task, 0
         return order

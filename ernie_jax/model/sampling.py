@@ -1,4 +1,4 @@
-"""Drawing pieces from a whole vocabulary, with a single random number."""
+"""Sampling tokens from the whole vocabulary with a single random number."""
 
 from typing import NamedTuple
 
@@ -7,31 +7,31 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 _BLOCK = 128  # The vocabulary is padded to a multiple of this.
-_UNIT = 64  # Parts of the space between two draws.
+_RESOLUTION = 64  # The resolution of the integer weights: units between two consecutive draws.
 
 
-def draw(weights: Float[Array, "... pieces"], uniform: Float[Array, "..."]) -> Int[Array, "..."]:
-    """In proportion to `weights`: a block, then a piece in it, which spares a long running sum."""
+def draw(weights: Float[Array, "... vocab"], uniform: Float[Array, "..."]) -> Int[Array, "..."]:
+    """Samples in proportion to `weights`. Choosing a block first avoids one long cumulative sum."""
     blocks = weights.reshape(*weights.shape[:-1], -1, _BLOCK)
     totals = blocks.sum(-1)
-    block, left = _locate(totals, uniform * totals.sum(-1))
+    block, remainder = _locate(totals, uniform * totals.sum(-1))
     within = jnp.take_along_axis(blocks, block[..., None, None], -2)[..., 0, :]
-    return block * _BLOCK + _locate(within, left)[0]
+    return block * _BLOCK + _locate(within, remainder)[0]
 
 
 class Candidates(NamedTuple):
-    """The pieces that stand in for the vocabulary in a sampled softmax."""
+    """The tokens that stand in for the vocabulary in a sampled softmax."""
 
     pieces: Int[Array, " count"]
-    # The log of each one's chance of being among them. It is infinite for a repeat, so that
-    # dividing by the chance leaves the repeat out.
+    # The log-probability that each token is a candidate. It is infinite for a duplicate, so that
+    # dividing by the probability removes the duplicate.
     log_inclusion: Float[Array, " count"]
 
 
 def draw_candidates(token_counts: np.ndarray, count: int, key: Array) -> Candidates:
-    """Evenly spaced draws from a random start. They are in integers, so every device agrees."""
-    weights = np.sqrt(token_counts + 1)  # The root gives the rare pieces enough turns.
-    sizes = np.ceil(weights / weights.sum() * count * _UNIT).astype(np.int32)
+    """Draws at even spacing from a random start, in integers so that all devices agree."""
+    weights = np.sqrt(token_counts + 1)  # The square root samples rare tokens often enough.
+    sizes = np.ceil(weights / weights.sum() * count * _RESOLUTION).astype(np.int32)
     spacing = -(-int(sizes.sum()) // count)
     points = (key % spacing).astype(jnp.int32) + spacing * jnp.arange(count)
     drawn = jnp.searchsorted(sizes.cumsum(dtype=np.int32), points, "right")
@@ -42,8 +42,8 @@ def draw_candidates(token_counts: np.ndarray, count: int, key: Array) -> Candida
 
 
 def _locate(weights: Array, mass: Array) -> tuple[Array, Array]:
-    """The last entry with weight that starts at or before `mass`, and the mass left over."""
+    """Returns the last nonzero entry that starts at or before `mass`, and the remaining mass."""
     starts = weights.cumsum(-1) - weights
     possible = (weights > 0) & (starts <= mass[..., None])
-    at = jnp.where(possible, jnp.arange(weights.shape[-1]), 0).max(-1)
-    return at, mass - jnp.take_along_axis(starts, at[..., None], -1)[..., 0]
+    index = jnp.where(possible, jnp.arange(weights.shape[-1]), 0).max(-1)
+    return index, mass - jnp.take_along_axis(starts, index[..., None], -1)[..., 0]

@@ -1,1 +1,1 @@
-"""Long-term control: a speaker who works given words into a conversation (FOP)."""
+"""Long-term dialogue control (FOP): steering a conversation so that given words get said."""

@@ -1,4 +1,4 @@
-"""The next turn for many histories at once, by each method."""
+"""Generating the next turn for a batch of dialogue histories, by each control method."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -34,7 +34,7 @@ _GUIDED_TOP_P = 0.9
 
 
 class DialogueModel:
-    """One model that speaks as either side."""
+    """A generation model that can take the role of either speaker."""
 
     def __init__(
         self,
@@ -45,15 +45,15 @@ class DialogueModel:
         control: Control,
     ) -> None:
         self.control, self._kind, self._engine = control, kind, engine
-        self._weights, self._cutter = weights, tokenizer
+        self._weights, self._tokenizer = weights, tokenizer
         self._keys, self._plain = Inference(_first_states, False, engine), self._decoder(_PLAIN)
 
     def keys(self, histories: Sequence[Dialogue], speaker: str) -> np.ndarray:
-        """The state from which the model would write the next turn's first piece."""
+        """Returns retrieval keys: the hidden states that would predict the next turn's start."""
         return np.asarray(self._keys(self._weights, self._windows(histories, speaker)))
 
     def speak(self, histories: Sequence[Dialogue], speaker: str) -> list[str]:
-        return [texts[0] for texts in self._write(self._plain, histories, speaker, None)]
+        return [texts[0] for texts in self._generate(self._plain, histories, speaker, None)]
 
     def reply(
         self,
@@ -62,66 +62,68 @@ class DialogueModel:
         histories: Sequence[Dialogue],
         words: Sequence[Sequence[str]],
     ) -> list[str]:
-        """The controlled speaker's. Each history has its `words` that are still to be said."""
+        """Returns the controlled speaker's replies. `words` lists each history's unsaid words."""
         if method == "plain":
             return self.speak(histories, index.speaker)
         if method == "words-first":
             return list(map(" ".join, words))
         pairs = zip(self.keys(histories, index.speaker), words, strict=True)
-        found = [index.reply(key, some, self.control.neighbours) for key, some in pairs]
+        replies = [index.reply(key, wanted, self.control.neighbours) for key, wanted in pairs]
         if method == "retrieval":
-            return found
-        guides = guide.Guides.of(found, self._cutter, self._kind.longest, self.control.window)
-        samples = self._write(self._guided, histories, index.speaker, guides)
+            return replies
+        guides = guide.Guides.of(replies, self._tokenizer, self._kind.longest, self.control.window)
+        samples = self._generate(self._guided, histories, index.speaker, guides)
         return [
-            min(texts, key=lambda text: len(unsaid(some, text)))
-            for texts, some in zip(samples, words, strict=True)
+            min(texts, key=lambda text: len(unsaid(wanted, text)))
+            for texts, wanted in zip(samples, words, strict=True)
         ]
 
     @cached_property
     def _guided(self) -> BatchDecoder:
-        spelt, control = guide.spellings(self._cutter.vocabulary), self.control
-        rows, stems = self._engine.run.encoder.padded_vocab_size, guide.stem_ids(spelt)
-        given = guide.read_vectors(control.vectors, spelt, rows) if control.vectors else None
+        texts, control = guide.spellings(self._tokenizer.vocabulary), self.control
+        rows, stems = self._engine.run.encoder.padded_vocab_size, guide.stem_ids(texts)
+        loaded = guide.read_vectors(control.vectors, texts, rows) if control.vectors else None
 
         def steering(model: Model, guides: guide.Guides) -> guide.Guiding:
-            # Uncentred, all of a model's embeddings are alike.
-            own = model.encoder.tokens[...] - model.encoder.tokens[...][: len(spelt)].mean(0)
-            vectors = own if given is None else jnp.asarray(given)
+            # Without centring, all of a model's embeddings have a high cosine similarity.
+            centred = model.encoder.tokens[...] - model.encoder.tokens[...][: len(texts)].mean(0)
+            vectors = centred if loaded is None else jnp.asarray(loaded)
             return guide.Guiding(guides, vectors, stems, control.strength)
 
         return self._decoder(Decoding(control.samples, top_p=_GUIDED_TOP_P), steering)
 
-    def _decoder(self, how: Decoding, steering: Any = None) -> BatchDecoder:
+    def _decoder(self, config: Decoding, steering: Any = None) -> BatchDecoder:
         kind = self._kind
 
-        def write(model: Model, batch: tuple[Texts, Any], backend: Backend) -> Decoded:
+        def generate(model: Model, batch: tuple[Texts, Any], backend: Backend) -> Decoded:
             sources, (keys, guides) = batch
             cache = read_source(model, sources, backend)[0]
             steer = steering and steering(model, guides)
-            return decode(model, cache, backend, kind.special_ids, how, kind.longest, keys, steer)
+            return decode(
+                model, cache, backend, kind.special_ids, config, kind.longest, keys, steer
+            )
 
-        return BatchDecoder(write, how.width, self._engine)
+        return BatchDecoder(generate, config.width, self._engine)
 
-    def _write(
+    def _generate(
         self, decoder: BatchDecoder, histories: Sequence[Dialogue], speaker: str, guides: Any
     ) -> list[list[str]]:
-        """Each history's samples, the likeliest by the piece first."""
+        """Returns each history's samples, sorted by mean log-probability per token, best first."""
         sources = list(map(prefix.source_of, self._windows(histories, speaker)))
         keys = np.array([key_of(self._engine.run.seed, *h) % 2**32 for h in histories], np.uint32)
         return [
             [
                 self._kind.text_of(
-                    Texts(found.texts.tokens[n], found.texts.lengths[n]), self._cutter
+                    Texts(decoded.texts.tokens[n], decoded.texts.lengths[n]), self._tokenizer
                 )
-                for n in np.argsort(-found.scores(1), kind="stable")
+                for n in np.argsort(-decoded.scores(1), kind="stable")
             ]
-            for found in decoder(self._weights, sources, (keys, guides))
+            for decoded in decoder(self._weights, sources, (keys, guides))
         ]
 
     def _windows(self, histories: Sequence[Dialogue], speaker: str) -> list[Window]:
         examples = [Example("", (source_of(history, speaker),)) for history in histories]
-        return self._kind.windows(examples, self._cutter)
+        return self._kind.windows(examples, self._tokenizer)
 
 
 def _first_states(model: Model, batch: Batch, backend: Backend) -> Array:

@@ -1,4 +1,4 @@
-"""Whether the control words get said, and whether they come when a real speaker said them."""
+"""Evaluating dialogue control: whether the control words are said, and at the right time."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -19,47 +19,47 @@ class Case(NamedTuple):
 
 
 def cases(dialogues: Sequence[Dialogue], speaker: str, choose: Chooser, count: int) -> list[Case]:
-    """For each dialogue that has `count` words to choose after the speaker's first turn."""
-    found = []
+    """Returns a test case for each dialogue with `count` control words after its opening."""
+    tests = []
     for dialogue in dialogues:
         for opening, rest in list(cuts([dialogue], speaker))[1:2]:
             if words := choose(said_by(opening, speaker), said_by(rest, speaker), count):
-                found.append(Case(opening, rest, words))
-    return found
+                tests.append(Case(opening, rest, words))
+    return tests
 
 
 def simulate(
-    some: Sequence[Case], reply: Reply, answer: Callable[[Sequence[Dialogue]], list[str]]
+    tests: Sequence[Case], reply: Reply, answer: Callable[[Sequence[Dialogue]], list[str]]
 ) -> tuple[float, list[Dialogue]]:
-    """The mean share of the words that got said, and each conversation up to its last word."""
-    talks, left = [case.opening for case in some], [list(case.words) for case in some]
-    speaker, partner = some[0].rest[0].speaker, some[0].opening[-1].speaker
+    """Simulates conversations. Returns the mean fraction of words said, and the transcripts."""
+    chats, todo = [case.opening for case in tests], [list(case.words) for case in tests]
+    speaker, partner = tests[0].rest[0].speaker, tests[0].opening[-1].speaker
     for number in range(_SIMULATED_TURNS):
-        if not (active := [n for n, words in enumerate(left) if words]):
+        if not (active := [n for n, words in enumerate(todo) if words]):
             break
-        answers = answer([talks[n] for n in active]) if number else ()
+        answers = answer([chats[n] for n in active]) if number else ()
         for n, text in zip(active, answers, strict=False):
-            talks[n] += (Turn(partner, text),)
-        replies = reply([talks[n] for n in active], [left[n] for n in active])
+            chats[n] += (Turn(partner, text),)
+        replies = reply([chats[n] for n in active], [todo[n] for n in active])
         for n, text in zip(active, replies, strict=True):
-            talks[n], left[n] = (*talks[n], Turn(speaker, text)), unsaid(left[n], text)
-    shares = [1 - len(words) / len(case.words) for case, words in zip(some, left, strict=True)]
-    return sum(shares) / len(shares), talks
+            chats[n], todo[n] = (*chats[n], Turn(speaker, text)), unsaid(todo[n], text)
+    fractions = [1 - len(words) / len(case.words) for case, words in zip(tests, todo, strict=True)]
+    return sum(fractions) / len(fractions), chats
 
 
-def timing(some: Sequence[Case], reply: Reply) -> metrics.Scores:
-    """Each true turn is compared with one written from the true history before it."""
-    right = written = true = 0
-    left = [list(case.words) for case in some]
-    for at in range(0, max(len(case.rest) for case in some), 2):
-        active = [n for n, case in enumerate(some) if at < len(case.rest)]
-        histories = [some[n].opening + some[n].rest[:at] for n in active]
-        for n, text in zip(active, reply(histories, [left[n] for n in active]), strict=True):
-            words, left[n] = some[n].words, unsaid(left[n], text)
-            ours, theirs = (
-                set(words) - set(unsaid(words, t)) for t in (text, some[n].rest[at].text)
+def timing(tests: Sequence[Case], reply: Reply) -> metrics.Scores:
+    """Scores the control words in each generated turn against those in the real turn."""
+    correct = predicted = true = 0
+    todo = [list(case.words) for case in tests]
+    for turn in range(0, max(len(case.rest) for case in tests), 2):
+        active = [n for n, case in enumerate(tests) if turn < len(case.rest)]
+        histories = [tests[n].opening + tests[n].rest[:turn] for n in active]
+        for n, text in zip(active, reply(histories, [todo[n] for n in active]), strict=True):
+            words, todo[n] = tests[n].words, unsaid(todo[n], text)
+            generated, reference = (
+                set(words) - set(unsaid(words, t)) for t in (text, tests[n].rest[turn].text)
             )
-            right += len(ours & theirs)
-            written += len(ours)
-            true += len(theirs)
-    return metrics.matches(right, written, true)
+            correct += len(generated & reference)
+            predicted += len(generated)
+            true += len(reference)
+    return metrics.matches(correct, predicted, true)

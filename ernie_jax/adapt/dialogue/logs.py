@@ -1,4 +1,4 @@
-"""Logs of conversations between two speakers."""
+"""Reading logs of conversations between two speakers."""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,10 +13,10 @@ from ernie_jax.io.tables import json_rows
 _TURNS = ("turns", "messages", "conversations", "conversation", "dialogue", "dialog")
 _SPEAKER, _TEXT = ("speaker", "role", "from"), ("text", "content", "value", "utterance")
 _IDS = ("dialogue_id", "conversation_id", "dialog_id")
-_PLACES = ("turn_id", "turn_index", "turn")
+_TURN_INDEX = ("turn_id", "turn_index", "turn")
 _USERS, _ASSISTANTS = ("user", "customer", "human"), ("assistant", "gpt")
-# Beside two speakers these are no part of the talk. Elsewhere "system" is the agent.
-_BACKSTAGE = ("system", "developer", "tool", "function")
+# These roles are dropped if there are two other speakers. Otherwise "system" is the agent.
+_NON_SPEAKERS = ("system", "developer", "tool", "function")
 _TURNS_SHOWN = 16
 
 
@@ -29,27 +29,27 @@ Dialogue = tuple[Turn, ...]
 
 
 def read_dialogues(name: str | Path, encoding: str, speakers: Sequence[str] = ()) -> list[Dialogue]:
-    """A line holds a whole dialogue, or one turn with its dialogue's id."""
-    path, found = files.existing_file(name), dict[Any, list[tuple[str, Turn]]]()
-    places: dict[str, float] = {}
+    """Reads a log in which a line is a whole dialogue, or one turn with its dialogue's id."""
+    path, by_id = files.existing_file(name), dict[Any, list[tuple[str, Turn]]]()
+    order: dict[str, float] = {}
     lines.require_encoding(encoding)
     for number, (where, record) in enumerate(json_rows.read_objects(path, encoding, _TURNS[0])):
         if (turns := _field(record, _TURNS)) is not None:
-            found[number] = list(_turns(turns, where))
+            by_id[number] = list(_turns(turns, where))
         elif (id := _field(record, _IDS)) is not None:
-            found.setdefault(str(id), []).extend(_turns([record], where))
-            places[found[str(id)][-1][0]] = cells.number(_field(record, _PLACES)) or 0
+            by_id.setdefault(str(id), []).extend(_turns([record], where))
+            order[by_id[str(id)][-1][0]] = cells.number(_field(record, _TURN_INDEX)) or 0
         else:
             raise UserError(f"{where}: expected turns or messages, or one turn with a dialogue_id.")
-    dialogues = _spoken(
-        [sorted(one, key=lambda turn: places.get(turn[0], 0)) for one in found.values()], speakers
+    dialogues = _cleaned(
+        [sorted(log, key=lambda turn: order.get(turn[0], 0)) for log in by_id.values()], speakers
     )
     require(bool(dialogues), f"{name} holds no dialogues.")
     return dialogues
 
 
 def history_of(turns: Sequence[str | Mapping[str, Any]], speaker: str, partner: str) -> Dialogue:
-    """From a log's turns, or from texts that alternate and end with the partner's."""
+    """Builds a history from logged turns, or from alternating texts with the partner's last."""
     turns = [turns] if isinstance(turns, str) else turns
     named = [
         {"speaker": (speaker, partner)[(len(turns) - n) % 2], "text": t}
@@ -57,14 +57,14 @@ def history_of(turns: Sequence[str | Mapping[str, Any]], speaker: str, partner: 
         else t
         for n, t in enumerate(turns)
     ]
-    history = next(iter(_spoken([list(_turns(named, "The history"))], (speaker, partner))), ())
-    is_due = not history or history[-1].speaker == partner
-    require(is_due, f"The history must end with a turn by {partner}, which {speaker} answers.")
+    history = next(iter(_cleaned([list(_turns(named, "The history"))], (speaker, partner))), ())
+    is_valid = not history or history[-1].speaker == partner
+    require(is_valid, f"The history must end with a turn by {partner}, which {speaker} answers.")
     return history
 
 
 def speakers_of(dialogues: Sequence[Dialogue], controlled: str | None = None) -> tuple[str, str]:
-    """The controlled speaker, who is by default the user or the first to talk, and the partner."""
+    """Returns the controlled speaker (by default the user or the first one) and the partner."""
     names = list(dict.fromkeys(turn.speaker for dialogue in dialogues for turn in dialogue))
     require(len(names) == 2, f"The logs need two speakers, and have {' and '.join(names)}.")
     chosen = (controlled or next((n for n in names if n in _USERS), names[0])).casefold()
@@ -73,7 +73,7 @@ def speakers_of(dialogues: Sequence[Dialogue], controlled: str | None = None) ->
 
 
 def source_of(history: Sequence[Turn], speaker: str) -> str:
-    """Newest first: the last turn is always in one place, and truncation drops the oldest."""
+    """Formats a history newest first: the last turn's position is fixed, and old ones are cut."""
     earlier = (f"{turn.speaker}: {turn.text}" for turn in history[: -1 - _TURNS_SHOWN : -1])
     return " | ".join([speaker, *earlier])
 
@@ -100,26 +100,26 @@ def _turns(turns: Any, where: str) -> Iterator[tuple[str, Turn]]:
         yield place, Turn(cells.text(speaker, place).casefold(), " ".join(words))
 
 
-def _spoken(
+def _cleaned(
     dialogues: Sequence[Sequence[tuple[str, Turn]]], known: Sequence[str] = ()
 ) -> list[Dialogue]:
-    """Without instructions, tools and empty turns. One speaker's turns in a row become one."""
+    """Drops instructions, tool calls and empty turns, and merges a speaker's consecutive turns."""
     everyone = {*known, *(turn.speaker for dialogue in dialogues for _, turn in dialogue)}
-    names, found = list(known), []
+    names, cleaned = list(known), []
     for dialogue in dialogues:
-        speakers = {*known, *(turn.speaker for _, turn in dialogue)}.difference(_BACKSTAGE)
+        speakers = {*known, *(turn.speaker for _, turn in dialogue)}.difference(_NON_SPEAKERS)
         # A prompt may also open a dialogue in which the assistant has yet to speak.
         silent = len(dialogue) if len(speakers) > 1 else bool(everyone.intersection(_ASSISTANTS))
-        said = [
+        kept = [
             (where, turn)
             for number, (where, turn) in enumerate(dialogue)
-            if turn.text and not (number < silent and turn.speaker in _BACKSTAGE)
+            if turn.text and not (number < silent and turn.speaker in _NON_SPEAKERS)
         ]
-        for where, (speaker, _) in said:
+        for where, (speaker, _) in kept:
             if speaker not in names:
                 third = f"{where}: {speaker!r} is a third speaker, after {' and '.join(names)}."
                 require(len(names) < 2, third)
                 names.append(speaker)
-        runs = itertools.groupby((turn for _, turn in said), lambda turn: turn.speaker)
-        found.append(tuple(Turn(name, " ".join(t.text for t in run)) for name, run in runs))
-    return list(filter(None, found))
+        runs = itertools.groupby((turn for _, turn in kept), lambda turn: turn.speaker)
+        cleaned.append(tuple(Turn(name, " ".join(t.text for t in run)) for name, run in runs))
+    return list(filter(None, cleaned))

@@ -1,1 +1,1 @@
-"""The encoder as a writer: a source, then a target that sees only what came before."""
+"""Text generation with the encoder, as a prefix LM: a source, then a causally masked target."""

@@ -16,7 +16,7 @@ from ernie_jax.model.model import Model
 from ernie_jax.model.parameters import Parameters
 from ernie_jax.train import mesh as meshes
 
-_HYPOTHESES = {"cpu": 128, "gpu": 1024, "tpu": 1024}  # On a device at a time.
+_HYPOTHESES = {"cpu": 128, "gpu": 1024, "tpu": 1024}  # Per device and batch.
 
 
 def padded(texts: Sequence[Sequence[int]], rows: int, length: int) -> Texts:
@@ -28,32 +28,32 @@ def padded(texts: Sequence[Sequence[int]], rows: int, length: int) -> Texts:
 
 class BatchDecoder:
     def __init__(
-        self, write: Callable[[Model, tuple[Texts, Any], Backend], Any], beams: int, engine: Engine
+        self, decode: Callable[[Model, tuple[Texts, Any], Backend], Any], beams: int, engine: Engine
     ) -> None:
-        """`write` takes padded sources, with whatever else each comes with."""
-        self._engine, self._longest = engine, engine.run.seq_len
+        """`decode` takes a batch of padded sources and their extra inputs."""
+        self._engine, self._max_length = engine, engine.run.seq_len
         self.most_rows = max(1, _HYPOTHESES[engine.hardware.platform] // beams)
-        self._write = engine.compile(write, self._longest)
+        self._write = engine.compile(decode, self._max_length)
         self._buckets = shapes.Buckets()
 
     def __call__(
-        self, weights: Parameters, sources: Sequence[Sequence[int]], more: Any
+        self, weights: Parameters, sources: Sequence[Sequence[int]], extras: Any
     ) -> list[Any]:
-        """`more` is a tree of arrays, with a row for each source."""
+        """Returns a result for each source. `extras` is a pytree with a row for each source."""
         order = sorted(range(len(sources)), key=lambda n: -len(sources[n]))
         rows = shapes.batch_rows(len(order), meshes.row_parts(self._engine.mesh), self.most_rows)
 
         def build(start: int) -> tuple[Texts, Any]:
-            some = order[start : start + rows]
-            length = shapes.source_length(len(sources[some[0]]), self._longest)
+            indices = order[start : start + rows]
+            length = shapes.source_length(len(sources[indices[0]]), self._max_length)
             shape = self._buckets.choose(Shape(rows, length, 1))
-            beside = jax.tree.map(itemgetter(np.resize(some, shape.rows)), more)
-            return padded([sources[n] for n in some], shape.rows, shape.length), beside
+            batch_extras = jax.tree.map(itemgetter(np.resize(indices, shape.rows)), extras)
+            return padded([sources[n] for n in indices], shape.rows, shape.length), batch_extras
 
         results: list[Any] = [None] * len(sources)
         starts = range(0, len(order), rows)
         batches = self._engine.map_batches(self._write, weights, build, starts)
-        for start, found in zip(starts, batches, strict=True):
+        for start, outputs in zip(starts, batches, strict=True):
             for row, number in enumerate(order[start : start + rows]):
-                results[number] = jax.tree.map(itemgetter(row), found)
+                results[number] = jax.tree.map(itemgetter(row), outputs)
         return results

@@ -1,4 +1,4 @@
-"""Passes that reuse a source's keys and values. Its hypotheses all share one row and one copy."""
+"""Forward passes with a key-value cache. A source's hypotheses share one row and one copy."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from ernie_jax.model.model import Model
 
 
 class Texts(NamedTuple):
-    """Padded. A source has its [CLS] and [SEP], and a target has neither."""
+    """Padded token ids. A source includes [CLS] and [SEP], and a target has neither."""
 
     tokens: Int[Any, "... length"]
     lengths: Int[Any, "..."]
@@ -31,26 +31,26 @@ class Cache(NamedTuple):
     layers: list[tuple[Array, Array]]
     source: Texts
 
-    def with_room(self, slots: int) -> "Cache":
+    def with_free_slots(self, slots: int) -> "Cache":
         return self._replace(
-            layers=[(widened(k, slots, 3), widened(v, slots, 2)) for k, v in self.layers]
+            layers=[(pad_axis(k, slots, 3), pad_axis(v, slots, 2)) for k, v in self.layers]
         )
 
 
-def widened(x: Array, more: int, axis: int) -> Array:
-    return jnp.pad(x, [(0, more * (n == axis)) for n in range(x.ndim)])
+def pad_axis(x: Array, padding: int, axis: int) -> Array:
+    return jnp.pad(x, [(0, padding * (n == axis)) for n in range(x.ndim)])
 
 
 def read_source(model: Model, source: Texts, backend: Backend) -> tuple[Cache, States]:
-    layers, places = [], jnp.arange(source.tokens.shape[1])
+    layers, indices = [], jnp.arange(source.tokens.shape[1])
 
     def attend(q: Heads, k: Heads, v: Heads, window: int | None) -> Heads:
         layers.append((jnp.moveaxis(k, 1, 3), v.swapaxes(1, 2)))
         return masked_attention(
-            q, k, v, source.real[:, None, None] & within(window, places, places)
+            q, k, v, source.real[:, None, None] & within(window, indices, indices)
         )
 
-    positions = jnp.broadcast_to(places, source.tokens.shape)
+    positions = jnp.broadcast_to(indices, source.tokens.shape)
     states = _run(model, source.tokens, positions, 0, attend, backend)
     return Cache(layers, source), states
 
@@ -63,17 +63,17 @@ def advance(
     earlier: Bool[Array, "rows beams slots"],
     backend: Backend,
 ) -> tuple[Cache, States, Array]:
-    """Feeds each beam's newest piece and a [MASK], and gives the states of the latter.
+    """Runs one decoding step, on each beam's newest token and a [MASK].
 
-    A beam sees the slots in `earlier`, so the cache never has to be reordered. The third result
-    adds its newest piece's. The next step overwrites the [MASK]s' slots.
+    Returns the cache, the [MASK]s' states, and `earlier` with the new tokens' slots added. A beam
+    attends only to those slots, so the cache is never reordered. [MASK] slots are reused next step.
     """
     rows, _, beams = pairs.shape
-    at = cache.source.tokens.shape[1] + step * beams
+    offset = cache.source.tokens.shape[1] + step * beams
     layers: list[tuple[Array, Array]] = []
-    own = at + jnp.arange(beams)[:, None] == jnp.arange(earlier.shape[-1])
-    seen = earlier | own
-    mask = jnp.concatenate([seen, seen | jnp.roll(own, beams, -1)], 1)[:, None]
+    is_new = offset + jnp.arange(beams)[:, None] == jnp.arange(earlier.shape[-1])
+    seen = earlier | is_new
+    mask = jnp.concatenate([seen, seen | jnp.roll(is_new, beams, -1)], 1)[:, None]
     start = cache.source.lengths[:, None]
     positions = start + step + jnp.arange(2 * beams) // beams
     slots, width = jnp.arange(earlier.shape[-1]), cache.source.tokens.shape[1]
@@ -81,11 +81,11 @@ def advance(
 
     def attend(q: Heads, k: Heads, v: Heads, window: int | None) -> Heads:
         keys, values = cache.layers[len(layers)]
-        keys = jax.lax.dynamic_update_slice_in_dim(keys, jnp.moveaxis(k, 1, 3), at, 3)
-        values = jax.lax.dynamic_update_slice_in_dim(values, v.swapaxes(1, 2), at, 2)
+        keys = jax.lax.dynamic_update_slice_in_dim(keys, jnp.moveaxis(k, 1, 3), offset, 3)
+        values = jax.lax.dynamic_update_slice_in_dim(values, v.swapaxes(1, 2), offset, 2)
         layers.append((keys, values))
-        near = mask & within(window, positions, key_positions)[:, None]
-        return attention_by_head(q.swapaxes(1, 2), keys.mT, values, near).swapaxes(1, 2)
+        visible = mask & within(window, positions, key_positions)[:, None]
+        return attention_by_head(q.swapaxes(1, 2), keys.mT, values, visible).swapaxes(1, 2)
 
     only = jnp.broadcast_to(jnp.arange(beams, 2 * beams), (rows, beams))
     states = _run(model, pairs.reshape(rows, -1), positions, 1, attend, backend, only)
@@ -95,19 +95,19 @@ def advance(
 def read_targets(
     model: Model, cache: Cache, targets: Texts, opening: int, backend: Backend
 ) -> Float[Array, "rows count length width"]:
-    """The states of `opening` and each piece, for several whole targets of each source."""
+    """Returns the states of `opening` and of each token, for several targets per source."""
     tokens = jnp.pad(targets.tokens, ((0, 0), (0, 0), (1, 0)), constant_values=opening)
     (rows, count, length), layers = tokens.shape, iter(cache.layers)
     real = jnp.repeat(cache.source.real[:, None], length, 1)
     causal = jnp.broadcast_to(jnp.tri(length, dtype=bool), (rows, length, length))
     seen = jnp.concatenate([real, causal], -1)
-    own = cache.source.lengths[:, None] + jnp.arange(length)
-    key_positions = jnp.hstack([jnp.indices(cache.source.tokens.shape)[1], own])
+    positions = cache.source.lengths[:, None] + jnp.arange(length)
+    key_positions = jnp.hstack([jnp.indices(cache.source.tokens.shape)[1], positions])
 
     def attend(q: Heads, k: Heads, v: Heads, window: int | None) -> Heads:
         shape = q.shape
         q, k, v = (x.reshape(-1, length, *shape[2:]).swapaxes(1, 2) for x in (q, k, v))
-        mask = jnp.repeat(seen & within(window, own, key_positions), count, 0)[:, None]
+        mask = jnp.repeat(seen & within(window, positions, key_positions), count, 0)[:, None]
         keys, values = next(layers)
         keys, values = (
             jnp.concatenate([jnp.repeat(old, count, 0), x], 2)
@@ -115,7 +115,7 @@ def read_targets(
         )
         return attention_by_head(q, keys, values, mask).swapaxes(1, 2).reshape(shape)
 
-    states = _run(model, tokens.reshape(rows, -1), jnp.tile(own, count), 1, attend, backend)
+    states = _run(model, tokens.reshape(rows, -1), jnp.tile(positions, count), 1, attend, backend)
     return states.reshape(rows, count, length, -1)
 
 
@@ -128,7 +128,7 @@ def _run(
     backend: Backend,
     only: Ids | None = None,
 ) -> States:
-    # `attend` keeps count of the layers, so none may run twice.
+    # `attend` counts the layers as they run, so none may be recomputed.
     backend, task = replace(backend, remat=False), jnp.zeros(len(tokens), jnp.int32)
     sentences = jnp.full_like(tokens, sentence)
     return model.encoder.encode(tokens, positions, sentences, task, attend, backend, only=only)

@@ -1,4 +1,4 @@
-"""CoNT: the model also learns to rank its own candidates, and re-ranks its beams by that."""
+"""CoNT: the model also learns to rank its own candidates, and uses that to re-rank its beams."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -31,13 +31,13 @@ PROJECTION = "projection"
 _DIVERSITY, _NO_REPEAT = 2.0, 4
 
 
-class Contrasted(NamedTuple):
-    """A step's examples twice: packed for the likelihood, and one a row with their candidates."""
+class ContBatch(NamedTuple):
+    """A step's examples twice: packed for the likelihood, and one per row with candidates."""
 
     packed: Batch
     sources: Texts
-    candidates: Texts  # From the host, only the reference. It stays first.
-    oracle: Any = None  # A score for each, or `ranking.ABSENT`.
+    candidates: Texts  # The host supplies only the reference, which stays first.
+    oracle: Any = None  # Each candidate's score, or `ranking.ABSENT`.
 
 
 @dataclass(frozen=True)
@@ -56,51 +56,51 @@ class Cont(Generation, Contrast):
     def plan(self, windows: Sequence[Window], budget: Budget) -> Plan:
         epochs = Epochs.of(windows, budget)
         plain = epochs.plan(windows, budget, by_token=True)
-        warm = min(int(self.warm_up * plain.steps), plain.steps - 1)
-        sizes = (sum(map(len, epochs.rows(step))) for step in range(warm + 1, plain.steps + 1))
+        warmup = min(int(self.warm_up * plain.steps), plain.steps - 1)
+        sizes = (sum(map(len, epochs.rows(step))) for step in range(warmup + 1, plain.steps + 1))
         rows, length = budget.rounded(max(sizes)), max(window.first_length for window in windows)
 
-        def batch(step: int) -> Batch | Contrasted:
+        def batch(step: int) -> Batch | ContBatch:
             packed: Batch = plain.batch(step)
-            if step <= warm:
+            if step <= warmup:
                 return packed
-            own = [windows[number] for row in epochs.rows(step) for number in row]
-            references = padded(list(map(prefix.target_of, own)), rows, self.longest)
-            sources = padded(list(map(prefix.source_of, own)), rows, length)
-            return Contrasted(packed, sources, jax.tree.map(lambda x: x[:, None], references))
+            examples = [windows[number] for row in epochs.rows(step) for number in row]
+            references = padded(list(map(prefix.target_of, examples)), rows, self.longest)
+            sources = padded(list(map(prefix.source_of, examples)), rows, length)
+            return ContBatch(packed, sources, jax.tree.map(lambda x: x[:, None], references))
 
-        # Until then the projection is untrained, and could not re-rank.
-        return plain._replace(batch=batch, unfit_until=warm)
+        # During the warm-up the projection is untrained, so it could not re-rank.
+        return plain._replace(batch=batch, unscored_until=warmup)
 
     def loss_fn(
         self, model_def: ModelDef[Model], heads: Sequence[Head], backend: Backend
     ) -> LossFunction:
-        """Each of the two kinds of batch is compiled apart, so warming up costs no more."""
+        """Returns the loss. The two kinds of batch compile separately, so warm-up is cheap."""
         likelihood = super().loss_fn(model_def, heads, backend)
 
-        def prepare(weights: Parameters, batch: Batch | Contrasted) -> Batch | Contrasted:
+        def prepare(weights: Parameters, batch: Batch | ContBatch) -> Batch | ContBatch:
             if isinstance(batch, Batch):
                 return batch
             return self._with_candidates(model_def.bind(weights), batch, backend)
 
-        def count(batch: Batch | Contrasted) -> Scalars:
+        def count(batch: Batch | ContBatch) -> Scalars:
             if isinstance(batch, Batch):
                 return likelihood.count(batch) | {f"heads.{PROJECTION}": jnp.zeros((), jnp.int32)}
             examples = (batch.sources.lengths > 0).sum()
             pairs = {
-                f"gap.{n}": some.sum() for n, some in enumerate(ranking.pairs(batch.oracle), 1)
+                f"gap.{n}": mask.sum() for n, mask in enumerate(ranking.pairs(batch.oracle), 1)
             }
             return likelihood.count(batch.packed) | {f"heads.{PROJECTION}": examples, **pairs}
 
         def loss(
-            trained: Parameters, frozen: Any, batch: Batch | Contrasted, totals: Scalars, key: Array
+            trained: Parameters, frozen: Any, batch: Batch | ContBatch, totals: Scalars, key: Array
         ) -> tuple[Array, Scalars]:
             if isinstance(batch, Batch):
                 return likelihood.loss(trained, frozen, batch, totals, key)
             nll, metrics = likelihood.loss(trained, frozen, batch.packed, totals, key)
             model = model_def.bind(trained)
-            read = read_source(model, batch.sources, backend)
-            cosines = self.similarities(model, read, batch.candidates, backend)
+            encoded = read_source(model, batch.sources, backend)
+            cosines = self.similarities(model, encoded, batch.candidates, backend)
             if self.naive:
                 summed = ranking.info_nce(cosines, batch.oracle, self.temperature)
                 contrast = summed / totals[f"heads.{PROJECTION}"]
@@ -112,50 +112,50 @@ class Cont(Generation, Contrast):
         return LossFunction(count, loss, prepare)
 
     def similarities(
-        self, model: Model, read: tuple[Cache, States], targets: Texts, backend: Backend
+        self, model: Model, encoded: tuple[Cache, States], targets: Texts, backend: Backend
     ) -> Float[Array, "rows count"]:
-        """The cosine of each source with each of its targets. The closing [SEP]s are left out."""
+        """Returns each source's cosine similarity to its targets, without the closing [SEP]s."""
 
-        def direction(states: Array, lengths: Array) -> Array:
+        def unit_vector(states: Array, lengths: Array) -> Array:
             real = jnp.arange(states.shape[-2]) < lengths[..., None]
             features = jax.nn.relu(model.heads[PROJECTION](states)).astype(jnp.float32)
             total = jnp.where(real[..., None], features, 0).sum(-2)
             return total * jax.lax.rsqrt((total**2).sum(-1, keepdims=True) + 1e-12)
 
-        cache, states = read
-        theirs = read_targets(model, cache, targets, self.special_ids.cls, backend)
-        source = direction(states, cache.source.lengths - 1)
-        return (source[:, None] * direction(theirs, targets.lengths + 1)).sum(-1)
+        cache, states = encoded
+        target_states = read_targets(model, cache, targets, self.special_ids.cls, backend)
+        source = unit_vector(states, cache.source.lengths - 1)
+        return (source[:, None] * unit_vector(target_states, targets.lengths + 1)).sum(-1)
 
     def rank(
         self,
         model: Model,
-        read: tuple[Cache, States],
-        found: Decoded,
+        encoded: tuple[Cache, States],
+        decoded: Decoded,
         backend: Backend,
-        how: Decoding,
+        decoding: Decoding,
     ) -> Array:
-        scores, share = found.scores(how.length_penalty), how.similarity
-        share = 0.5 * (not self.naive) if share is None else share
-        if not share or how.width == 1:
+        scores, weight = decoded.scores(decoding.length_penalty), decoding.similarity
+        weight = 0.5 * (not self.naive) if weight is None else weight
+        if not weight or decoding.width == 1:
             return scores
-        total = -jnp.where(found.is_live, scores, 0).sum(1, keepdims=True) + 1e-9
+        total = -jnp.where(decoded.is_live, scores, 0).sum(1, keepdims=True) + 1e-9
         mixed = (
-            share * self.similarities(model, read, found.texts, backend)
-            + (1 - share) * scores / total
+            weight * self.similarities(model, encoded, decoded.texts, backend)
+            + (1 - weight) * scores / total
         )
-        return jnp.where(found.is_live, mixed, -jnp.inf)
+        return jnp.where(decoded.is_live, mixed, -jnp.inf)
 
-    def _with_candidates(self, model: Model, batch: Contrasted, backend: Backend) -> Contrasted:
+    def _with_candidates(self, model: Model, batch: ContBatch, backend: Backend) -> ContBatch:
         references, rows = batch.candidates, len(batch.sources.tokens)
         others = (np.arange(rows)[:, None] + np.arange(1, rows)) % rows
         pool = jax.tree.map(lambda x: x[others, 0], references)
         if not self.naive:
-            how = Decoding(self.decoded, self.decoded, _DIVERSITY, no_repeat=_NO_REPEAT)
+            decoding = Decoding(self.decoded, self.decoded, _DIVERSITY, no_repeat=_NO_REPEAT)
             cache, _ = read_source(model, batch.sources, backend)
-            own = decode(
-                model, cache, backend, self.special_ids, how, self.longest, np.arange(rows)
+            decoded = decode(
+                model, cache, backend, self.special_ids, decoding, self.longest, np.arange(rows)
             ).texts
-            pool = jax.tree.map(lambda *parts: jnp.concatenate(parts, 1), own, pool)
+            pool = jax.tree.map(lambda *parts: jnp.concatenate(parts, 1), decoded, pool)
         candidates, oracle = ranking.best(references, pool, rows if self.naive else self.candidates)
         return batch._replace(candidates=candidates, oracle=oracle)

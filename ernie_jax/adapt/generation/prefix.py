@@ -1,7 +1,7 @@
-"""The training pass: each piece of the target is named by a [MASK] that sees only earlier ones.
+"""The training pass: each target token is predicted at a [MASK] that sees only earlier tokens.
 
 A window is `[CLS] source [SEP]`, then `[CLS] [MASK] y1 [MASK] y2 ... [MASK]`. Each [MASK] has the
-position of the piece that it names, the last one [SEP]. No other token sees it.
+position of the token that it predicts (the last predicts [SEP]). No other token attends to it.
 """
 
 from collections.abc import Sequence
@@ -60,8 +60,8 @@ def encode(
 
 def logits_and_labels(
     model: Model, batch: Batch, backend: Backend, key: Array | None = None
-) -> tuple[Float[Array, "rows slots padded_pieces"], Ids]:
-    """No two neighbours are both scored, so one slot serves each pair of positions."""
+) -> tuple[Float[Array, "rows slots padded_vocab"], Ids]:
+    """Returns logits and labels for one of each two positions, since at most one is scored."""
     labels = batch.targets[HEAD].labels
     only = jnp.arange(0, labels.shape[1], 2) + (labels[:, ::2] == UNSCORED)
     states = encode(model, batch, backend, key, only)

@@ -11,25 +11,25 @@ from ernie_jax.corpus.documents import CHINESE, language_of
 from ernie_jax.io.text import HAN, unaccented
 
 _ROUGES = ("rouge1", "rouge2", "rougeL")
-# rouge-score's own keeps only a to z and digits. On such text this one equals it.
+# rouge-score's tokenizer keeps only a to z and digits. On such text, this pattern is equivalent.
 _WORD = re.compile(f"[{HAN}]|[^\\W_{HAN}]+")
 
 
 def overlap(
     references: Sequence[Sequence[str]], outputs: Sequence[str], cased: bool, accented: bool = True
 ) -> Scores:
-    """Case and accents count only if the model can write them. ROUGE always folds case."""
+    """Returns BLEU and ROUGE. Accents, and case in BLEU, count only if the model has them."""
     from rouge_score.rouge_scorer import RougeScorer
     from sacrebleu import BLEU
 
     if not accented:
-        references = [list(map(unaccented, some)) for some in references]
-    is_chinese = statistics.mean(language_of(some[0]) == CHINESE for some in references) > 0.5
+        references = [list(map(unaccented, texts)) for texts in references]
+    is_chinese = statistics.mean(language_of(texts[0]) == CHINESE for texts in references) > 0.5
     bleu = BLEU(lowercase=not cased, tokenize="zh" if is_chinese else "13a", force=True)
     streams = list(itertools.zip_longest(*references))
     words = SimpleNamespace(tokenize=lambda text: _WORD.findall(text.lower()))
-    found = list(map(RougeScorer(_ROUGES, tokenizer=words).score_multi, references, outputs))
+    rouges = list(map(RougeScorer(_ROUGES, tokenizer=words).score_multi, references, outputs))
     return {
         "bleu": min(1.0, bleu.corpus_score(outputs, streams).score / 100),
-        **{name: statistics.fmean(one[name].fmeasure for one in found) for name in _ROUGES},
+        **{name: statistics.fmean(row[name].fmeasure for row in rouges) for name in _ROUGES},
     }

@@ -1,4 +1,4 @@
-"""The kinds of downstream task, and which of them a file holds."""
+"""The kinds of downstream task, and inferring the kind from a file's rows."""
 
 from collections.abc import Sequence
 
@@ -31,7 +31,7 @@ def infer(fields: Fields, rows: Sequence[Row]) -> type[Kind]:
 
 
 def _ranking_or(kind: type[Kind], fields: Fields, rows: Sequence[Row]) -> type[Kind]:
-    """Ranking has queries that repeat, and whole grades."""
+    """Returns `Ranking` if queries repeat and labels are non-negative integers, else `kind`."""
     has_queries = len(fields.texts) == 2 and fields.texts[0].casefold() in QUERIES
     if has_queries and len(rows) >= 2 * len({str(row.texts[0]) for row in rows}):
         grades = (cells.number(row.label) for row in rows)

@@ -24,17 +24,17 @@ from ernie_jax.errors import UserError
 from ernie_jax.io.text import clean
 from ernie_jax.model.cross_entropy import cross_entropy
 
-# In pieces. The first two shrink with short windows.
-_LONGEST_QUESTION, _OVERLAP, _LONGEST_ANSWER = 64, 128, 50
+# In tokens. The first two shrink for short windows.
+_MAX_QUESTION, _OVERLAP, _MAX_ANSWER = 64, 128, 50
 
 
 class Answer(NamedTuple):
     text: str
-    start: int  # Or -1, if the context does not hold these very words.
+    start: int  # -1 if the context does not contain this exact text.
 
 
 class _Span(NamedTuple):
-    total: float  # Of its two logits.
+    total: float  # The sum of the start and end logits.
     probability: float
     start: int
     end: int
@@ -42,7 +42,7 @@ class _Span(NamedTuple):
 
 @dataclass(frozen=True)
 class Answering(OnePass):
-    """A window without the answer points at its [CLS]."""
+    """Extractive question answering. A window without the answer is labelled with its [CLS]."""
 
     name = "answering"
     gives: ClassVar[tuple[str, ...]] = "answer", "score", "start", "end"
@@ -75,39 +75,39 @@ class Answering(OnePass):
         return "f1"
 
     def windows(self, examples: Sequence[Example], tokenizer: WindowTokenizer) -> list[Window]:
-        windows, longest = [], min(_LONGEST_QUESTION, tokenizer.length // 2)
+        windows, limit = [], min(_MAX_QUESTION, tokenizer.length // 2)
         questions = tokenizer.ids([example.texts[0] for example in examples])
-        contexts = tokenizer.pieces([example.texts[1] for example in examples])
-        for number, (whole, (ids, offsets)) in enumerate(zip(questions, contexts, strict=True)):
-            question, (first, last) = whole[:longest], _pieces_of(examples[number].label, offsets)
+        contexts = tokenizer.encode([example.texts[1] for example in examples])
+        for number, (uncut, (ids, offsets)) in enumerate(zip(questions, contexts, strict=True)):
+            question, (first, last) = uncut[:limit], _token_span(examples[number].label, offsets)
             room = tokenizer.length - 3 - len(question)
             overlap = min(_OVERLAP, room // 2)
             for at in range(0, max(1, len(ids) - overlap), room - overlap):
                 part, shift = slice(at, at + room), len(question) + 2 - at
                 label = (first + shift, last + shift) if at <= first <= last < at + room else (0, 0)
-                more = {"truncated": question != whole, "label": label, "offsets": offsets[part]}
-                windows.append(tokenizer.window(number, [question, ids[part]], **more))
+                fields = {"truncated": question != uncut, "label": label, "offsets": offsets[part]}
+                windows.append(tokenizer.window(number, [question, ids[part]], **fields))
         return windows
 
     def loss(self, logits: Array, batch: Batch) -> Array:
-        """Each window's positions compete only with each other."""
+        """Returns the start and end losses, with a separate softmax over each window."""
         starts, labels, _ = batch.targets[HEAD]
         assert starts is not None
-        is_own = batch.segments[:, None] == jnp.arange(1, starts.shape[1] + 1)[:, None]
-        own = jnp.where(is_own[:, :, None], logits.swapaxes(1, 2)[:, None], -1e9)
+        in_window = batch.segments[:, None] == jnp.arange(1, starts.shape[1] + 1)[:, None]
+        masked = jnp.where(in_window[:, :, None], logits.swapaxes(1, 2)[:, None], -1e9)
         in_row = jnp.where(labels == UNSCORED, UNSCORED, labels + starts[..., None])
-        return cross_entropy(own, in_row) / 2
+        return cross_entropy(masked, in_row) / 2
 
     def decode(
         self, examples: Sequence[Example], windows: Sequence[Window], logits: Sequence[np.ndarray]
     ) -> list[Prediction]:
         predictions = []
         for example, group in by_example(examples, windows, logits):
-            spans, nothing = zip(*itertools.starmap(_candidates, group), strict=True)
+            spans, no_answer = zip(*itertools.starmap(_candidates, group), strict=True)
             best = max(spans)
-            if self.may_abstain and min(nothing) > best:
-                best = min(nothing)
-            predictions.append(in_users_text(example, best.start, best.end, best.probability))
+            if self.may_abstain and min(no_answer) > best:
+                best = min(no_answer)
+            predictions.append(span_prediction(example, best.start, best.end, best.probability))
         return predictions
 
     def score(
@@ -118,16 +118,16 @@ class Answering(OnePass):
 
 
 def _answers(row: Row, context: str) -> list[Answer]:
-    """From a text, a list of texts or of SQuAD's objects, or `datasets`' object of lists."""
+    """Parses answers: a text, a list of texts or SQuAD objects, or `datasets`' dict of lists."""
     cell, where = row.label, row.where
-    given = cell if isinstance(cell, str) and cell in context else cells.structure(cell)
-    if given is None or (isinstance(given, str) and not clean(given)):
+    value = cell if isinstance(cell, str) and cell in context else cells.structure(cell)
+    if value is None or (isinstance(value, str) and not clean(value)):
         raise UserError(f"{where}: the answer is missing. Write [] for a question with none.")
-    if isinstance(given, dict) and isinstance(given.get("text"), list):
-        pairs = itertools.zip_longest(given["text"], given.get("answer_start") or ())
-        given = [{"text": text, "answer_start": start} for text, start in pairs]
-    found = []
-    for answer in given if isinstance(given, list) else [given]:
+    if isinstance(value, dict) and isinstance(value.get("text"), list):
+        pairs = itertools.zip_longest(value["text"], value.get("answer_start") or ())
+        value = [{"text": text, "answer_start": start} for text, start in pairs]
+    answers = []
+    for answer in value if isinstance(value, list) else [value]:
         answer = (
             answer
             if isinstance(answer, dict)
@@ -135,21 +135,21 @@ def _answers(row: Row, context: str) -> list[Answer]:
         )
         if not (text := cells.text(answer.get("text"), where)):
             raise UserError(f"{where}: an answer has no text.")
-        found.append(Answer(text, _find(text, context, cells.number(answer.get("answer_start")))))
-    return found
+        answers.append(Answer(text, _find(text, context, cells.number(answer.get("answer_start")))))
+    return answers
 
 
 def _find(answer: str, context: str, near: float | None) -> int:
-    """Cleaning moves the text a little, and files count their offsets in several ways."""
+    """Finds the answer closest to `near`. Cleaning shifts offsets, and files count differently."""
     if near is None or near < 0:
         whole = re.search(f"(?<![A-Za-z0-9]){re.escape(answer)}(?![A-Za-z0-9])", context)
         return whole.start() if whole else context.find(answer)
-    places = context.find(answer, int(near)), context.rfind(answer, 0, int(near) + len(answer))
-    return min(places, key=lambda at: (at < 0, abs(at - near)))
+    starts = context.find(answer, int(near)), context.rfind(answer, 0, int(near) + len(answer))
+    return min(starts, key=lambda at: (at < 0, abs(at - near)))
 
 
-def _pieces_of(answers: Sequence[Answer] | None, offsets: np.ndarray) -> tuple[int, int]:
-    """The first and the last piece of the first answer that the context holds."""
+def _token_span(answers: Sequence[Answer] | None, offsets: np.ndarray) -> tuple[int, int]:
+    """Returns the first and last token of the first answer that occurs in the context."""
     for text, start in answers or ():
         if start >= 0:
             first = np.searchsorted(offsets[:, 1], start, "right")
@@ -158,34 +158,34 @@ def _pieces_of(answers: Sequence[Answer] | None, offsets: np.ndarray) -> tuple[i
 
 
 def _candidates(window: Window, logits: np.ndarray) -> tuple[_Span, _Span]:
-    """A window's best span, and its case for no answer."""
+    """Returns a window's best span, and its no-answer span."""
     probabilities = softmax(logits.T, -1)
-    nothing = _Span(float(logits[0].sum()), float(probabilities[:, 0].prod()), 0, 0)
+    no_answer = _Span(float(logits[0].sum()), float(probabilities[:, 0].prod()), 0, 0)
     if not len(window.offsets):
-        return nothing, nothing
+        return no_answer, no_answer
     starts, ends = logits[window.first_length : -1].T
-    ends = np.concatenate([ends, np.full(_LONGEST_ANSWER - 1, -np.inf, ends.dtype)])
-    totals = starts[:, None] + sliding_window_view(ends, _LONGEST_ANSWER)
-    first, more = divmod(int(totals.argmax()), _LONGEST_ANSWER)
+    ends = np.concatenate([ends, np.full(_MAX_ANSWER - 1, -np.inf, ends.dtype)])
+    totals = starts[:, None] + sliding_window_view(ends, _MAX_ANSWER)
+    first, extra = divmod(int(totals.argmax()), _MAX_ANSWER)
     probability = (
         probabilities[0, window.first_length + first]
-        * probabilities[1, window.first_length + first + more]
+        * probabilities[1, window.first_length + first + extra]
     )
-    start, end = int(window.offsets[first, 0]), int(window.offsets[first + more, 1])
-    return _Span(float(totals[first, more]), float(probability), start, end), nothing
+    start, end = int(window.offsets[first, 0]), int(window.offsets[first + extra, 1])
+    return _Span(float(totals[first, extra]), float(probability), start, end), no_answer
 
 
-def in_users_text(example: Example, start: int, end: int, probability: float) -> Prediction:
-    """From a span of the clean context."""
+def span_prediction(example: Example, start: int, end: int, probability: float) -> Prediction:
+    """Returns the prediction for a span of the cleaned context, mapped to the original text."""
     context, raw = example.texts[1], example.source
     text = context[start:end]
     start += len(text) - len(text.lstrip())
     end = start + len(text.strip())
     if raw != context and end:
 
-        def through(count: int) -> int:
-            """How many of the raw characters hold `count` clean ones."""
+        def raw_length(count: int) -> int:
+            """Returns the length of the raw prefix that has `count` characters once cleaned."""
             return bisect.bisect_left(range(len(raw)), count, key=lambda n: len(clean(raw[:n])))
 
-        start, end = through(start + 1) - 1, through(end)
+        start, end = raw_length(start + 1) - 1, raw_length(end)
     return {"answer": raw[start:end], "score": probability, "start": start, "end": end}

@@ -1,4 +1,4 @@
-"""A table's cells as texts, names, numbers and lists, whichever format held them."""
+"""Parsing a table's cells as texts, labels, numbers and lists, whatever the file's format."""
 
 import ast
 import math
@@ -10,7 +10,7 @@ from ernie_jax.errors import UserError
 from ernie_jax.io.text import clean
 
 _ITEM = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?\d++""")
-# With no commas, which Python would read as one long string.
+# NumPy prints a list without commas, which Python would read as one concatenated string.
 _FROM_NUMPY = re.compile(rf"\[(?:\s*+(?:{_ITEM.pattern}))*+\s*\]")
 _CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩￥元]|USD|EUR|GBP|CNY|RMB)"
 # One comma alone may be a decimal comma, so it is read only after a currency that never has one.
@@ -33,7 +33,7 @@ def text(value: Any, where: str) -> str:
 
 
 def name(value: Any, where: str) -> str:
-    """Formats and programs spell whole numbers and truth values differently."""
+    """Returns a label in one spelling, since formats write integers and booleans differently."""
     if isinstance(value, list | dict):
         raise UserError(f"{where}: expected one label, not a {type(value).__name__}.")
     label = text(value, where)
@@ -46,23 +46,23 @@ def name(value: Any, where: str) -> str:
 
 def number(value: Any) -> float | None:
     with suppress(TypeError, ValueError):
-        found = float(clean(value) if isinstance(value, str) else value)
-        return found if math.isfinite(found) else None
+        parsed = float(clean(value) if isinstance(value, str) else value)
+        return parsed if math.isfinite(parsed) else None
     return None
 
 
 def quantity(value: Any) -> Quantity | None:
-    """A number, a percentage or a price, in the unit in which it is written."""
+    """Parses a number, a percentage or a price, and keeps the unit in which it is written."""
     if (plain := number(value)) is not None:
         return Quantity(plain)
-    found = isinstance(value, str) and _QUANTITY.fullmatch(clean(value).replace("\u2212", "-"))
-    if not found or (plain := number(found["sign"] + found["digits"].replace(",", ""))) is None:
+    match = isinstance(value, str) and _QUANTITY.fullmatch(clean(value).replace("\u2212", "-"))
+    if not match or (plain := number(match["sign"] + match["digits"].replace(",", ""))) is None:
         return None
-    return Quantity(plain, (found["before"] or "") + (found["after"] or ""))
+    return Quantity(plain, (match["before"] or "") + (match["after"] or ""))
 
 
 def structure(value: Any) -> Any:
-    """A CSV file holds a list or a mapping as Python or NumPy prints it. This runs no code."""
+    """Parses a list or dict that Python or NumPy printed into a CSV cell. This runs no code."""
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
         with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
             if _FROM_NUMPY.fullmatch(value.strip()):

@@ -1,4 +1,4 @@
-"""One label for a text or a pair."""
+"""Classification: one label for a text or a pair of texts."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from ernie_jax.data.schema import Batch
 from ernie_jax.errors import UserError
 from ernie_jax.model.cross_entropy import cross_entropy
 
-MOST_LABELS = 10_000
+MAX_LABELS = 10_000
 # Not "NA" or "none", which data sets use as classes.
 _MISSING = {"nan", "null", "n/a", "#n/a", "-"}
 
@@ -43,11 +43,11 @@ class Classification(OnePass):
         counts = Counter(example.label for example in examples)
         spellings: dict[str, str] = {}
         for label, _ in counts.most_common():
-            # Lone letters, as in handwriting, may well differ by case alone.
-            if (usual := spellings.setdefault(label.casefold(), label)) != label and label[1:]:
+            # Single letters, as in handwriting data, may be classes that differ only by case.
+            if (canonical := spellings.setdefault(label.casefold(), label)) != label and label[1:]:
                 where = next(example.where for example in examples if example.label == label)
                 raise UserError(
-                    f"{where}: the label {label!r} is spelt {usual!r} elsewhere. "
+                    f"{where}: the label {label!r} is spelt {canonical!r} elsewhere. "
                     "Spell them alike, or rename one if it is another class."
                 )
         return cls(in_order(set(counts)))
@@ -66,10 +66,10 @@ class Classification(OnePass):
             window
             if e.label is None
             else window._replace(label=class_of(e.label, classes, e.where), task=e.task)
-            for window, e in zip(self.cut(examples, tokenizer), examples, strict=True)
+            for window, e in zip(self.tokenize(examples, tokenizer), examples, strict=True)
         ]
 
-    def cut(self, examples: Sequence[Example], tokenizer: WindowTokenizer) -> list[Window]:
+    def tokenize(self, examples: Sequence[Example], tokenizer: WindowTokenizer) -> list[Window]:
         return tokenizer.truncate([example.texts for example in examples])
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
@@ -96,17 +96,17 @@ class Classification(OnePass):
     def score(
         self, examples: Sequence[Example], predictions: Sequence[Prediction]
     ) -> metrics.Scores:
-        guesses = [prediction["label"] for prediction in predictions]
-        return metrics.classes([example.label for example in examples], guesses, self.labels)
+        predicted = [prediction["label"] for prediction in predictions]
+        return metrics.classes([example.label for example in examples], predicted, self.labels)
 
 
 def in_order(labels: set[str]) -> list[str]:
-    """Numbers by value, so that the label 10 is also class 10."""
+    """Sorts the labels, numbers by value, so that the label 10 is also class 10."""
     if len(labels) == 1:
         raise UserError(f"The training file has only the label {min(labels)!r}; it needs two.")
-    if len(labels) > MOST_LABELS:
+    if len(labels) > MAX_LABELS:
         raise UserError(
-            f"The training file has {len(labels):,} labels, and the limit is {MOST_LABELS:,}. "
+            f"The training file has {len(labels):,} labels, and the limit is {MAX_LABELS:,}. "
             "Check --label-field, or give --kind regression."
         )
     return sorted(labels, key=lambda label: (cells.number(label) or 0, label))

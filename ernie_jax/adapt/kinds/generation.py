@@ -1,4 +1,4 @@
-"""Writing a target for each source, learnt by the likelihood of the training targets."""
+"""Generation: a target text for each source, trained by maximum likelihood."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -41,12 +41,12 @@ class Generation(Kind):
     labels_by_token = True
     method = "mle"
     builds_on = "vocabulary"
-    longest: int = 0  # The most pieces in a target. The source may have the rest of SEQ_LEN.
-    special: Sequence[int] = ()  # As `SpecialIds`.
+    longest: int = 0  # The most tokens in a target. The source may have the rest of SEQ_LEN.
+    special: Sequence[int] = ()  # In the order of `SpecialIds`.
     cased: bool = True
     accented: bool = True
-    closed: Sequence[str] = ()  # As `spacing.learn` gives them.
-    decoding: Mapping[str, Any] | None = None  # As when it was tuned.
+    closed: Sequence[str] = ()  # The contexts without a space, from `spacing.learn`.
+    decoding: Mapping[str, Any] | None = None  # The `Decoding` settings used in tuning.
 
     @classmethod
     def read(cls, row: Row, labelled: bool) -> Example:
@@ -74,7 +74,7 @@ class Generation(Kind):
 
     @classmethod
     def defaults(cls) -> dict[str, Any]:
-        # The fused kernels know no prefix mask.
+        # The fused kernels do not support a prefix mask.
         return {"Layout.attention": "xla"}
 
     def bindings(self) -> dict[str, Any]:
@@ -112,56 +112,56 @@ class Generation(Kind):
     def rank(
         self,
         model: Model,
-        read: tuple[Cache, States],
-        found: Decoded,
+        encoded: tuple[Cache, States],
+        decoded: Decoded,
         backend: Backend,
-        how: Decoding,
+        decoding: Decoding,
     ) -> Array:
-        """A score for each hypothesis, of which the best is kept."""
-        return found.scores(how.length_penalty)
+        """Returns a score for each hypothesis. The highest one becomes the prediction."""
+        return decoded.scores(decoding.length_penalty)
 
     def predictor(self, engine: Engine, tokenizer: WindowTokenizer, methods: Methods) -> Predictor:
-        how, rows = methods.decoding, itertools.count(1)
-        longest = min(self.longest, how.longest or self.longest)
+        decoding, row_numbers = methods.decoding, itertools.count(1)
+        longest = min(self.longest, decoding.longest or self.longest)
 
-        def write(model: Model, batch: tuple[Texts, Array], backend: Backend) -> Decoded:
-            read = read_source(model, batch[0], backend)
-            found = decode(model, read[0], backend, self.special_ids, how, longest, batch[1])
-            best = self.rank(model, read, found, backend, how).argmax(1)
-            kept: Decoded = jax.tree.map(lambda x: x[jnp.arange(len(best)), best], found)
+        def generate(model: Model, batch: tuple[Texts, Array], backend: Backend) -> Decoded:
+            encoded = read_source(model, batch[0], backend)
+            hyps = decode(model, encoded[0], backend, self.special_ids, decoding, longest, batch[1])
+            best = self.rank(model, encoded, hyps, backend, decoding).argmax(1)
+            kept: Decoded = jax.tree.map(lambda x: x[jnp.arange(len(best)), best], hyps)
             return kept
 
-        decoder = BatchDecoder(write, how.width, engine)
+        decoder = BatchDecoder(generate, decoding.width, engine)
 
         def predict(
             weights: Parameters, examples: Sequence[Example], windows: Sequence[Window]
         ) -> list[Prediction]:
-            # A source is decoded once, unless each row is to have a sample of its own.
+            # Identical sources are decoded once, unless each row needs its own sample.
             jobs = [
                 (
                     tuple(prefix.source_of(window)),
-                    next(rows) if how.top_p and e.label is None else 0,
+                    next(row_numbers) if decoding.top_p and e.label is None else 0,
                 )
                 for window, e in zip(windows, examples, strict=True)
             ]
             distinct = list(dict.fromkeys(jobs))
             keys = np.array([key_of(engine.run.seed, *job) % 2**32 for job in distinct], np.uint32)
-            found = decoder(weights, [source for source, _ in distinct], keys)
+            decoded = decoder(weights, [source for source, _ in distinct], keys)
             by_job = {
-                job: {"text": self.text_of(one.texts, tokenizer), "score": float(one.totals)}
-                for job, one in zip(distinct, found, strict=True)
+                job: {"text": self.text_of(output.texts, tokenizer), "score": float(output.totals)}
+                for job, output in zip(distinct, decoded, strict=True)
             }
             return [dict(by_job[job]) for job in jobs]
 
         return predict
 
-    def text_of(self, one: Texts, tokenizer: WindowTokenizer) -> str:
+    def text_of(self, text: Texts, tokenizer: WindowTokenizer) -> str:
         return spacing.readable(
-            one.tokens[: one.lengths].tolist(), tokenizer.vocabulary, self.closed
+            text.tokens[: text.lengths].tolist(), tokenizer.vocabulary, self.closed
         )
 
     def score(self, examples: Sequence[Example], predictions: Sequence[Prediction]) -> Scores:
-        """Rows with the same source are one example with several references."""
+        """Returns BLEU and ROUGE. Rows with the same source count as several references."""
         references: dict[tuple[str, ...], list[str]] = {}
         for example in examples:
             references.setdefault(example.texts, []).append(example.label)

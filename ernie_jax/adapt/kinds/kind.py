@@ -1,6 +1,6 @@
-"""What a kind of downstream task must say: how to read, cut, train, decode and score.
+"""The interface of a downstream task: how to read, tokenize, train, decode and score it.
 
-By default a task is learnt by a new head. Another method is a subclass that overrides what differs.
+By default a task trains a new head. Another method is a subclass that overrides what differs.
 """
 
 import itertools
@@ -37,12 +37,12 @@ class Example(NamedTuple):
     where: str
     texts: tuple[str, ...]
     label: Any = None  # None when it is to be predicted.
-    source: Any = None  # What decoding needs, to speak of the user's own text.
-    task: int = 0  # In meta-learning.
+    source: Any = None  # What decoding needs to map a prediction back to the original text.
+    task: int = 0  # The task's index, in meta-learning.
 
 
 class MethodContext(NamedTuple):
-    plain: "Kind"  # As `fit` made it.
+    plain: "Kind"  # The result of `fit`, before the method's settings are added.
     examples: Sequence[Example]
     tokenizer: WindowTokenizer
     methods: Methods
@@ -54,7 +54,7 @@ Predictor = Callable[[Parameters, Sequence[Example], Sequence[Window]], list[Pre
 
 @dataclass(frozen=True)
 class Kind(ABC):
-    """An instance holds what was learnt from the training file, and is stored with the model."""
+    """A kind of task. Its fields are fitted to the training file and stored with the model."""
 
     name: ClassVar[str]
     gives: ClassVar[tuple[str, ...]]  # The keys of a prediction.
@@ -62,7 +62,7 @@ class Kind(ABC):
     level: ClassVar[Level] = "sentence"
     labels_by_token: ClassVar[bool] = False
     method: ClassVar[str] = "head"
-    builds_on: ClassVar[HeadLevel | None] = None  # A pre-trained head.
+    builds_on: ClassVar[HeadLevel | None] = None  # The pre-trained head that the method reuses.
     takes: ClassVar[tuple[str, ...]] = ()  # The `MethodOptions` that it uses.
 
     @classmethod
@@ -76,19 +76,19 @@ class Kind(ABC):
     @property
     @abstractmethod
     def outputs(self) -> Sequence[str]:
-        """A name for each of the head's outputs."""
+        """The names of the head's outputs."""
 
     @property
     @abstractmethod
     def metric(self) -> str:
-        """The one that chooses the best epoch."""
+        """The name of the metric that selects the best epoch."""
 
     @abstractmethod
     def windows(self, examples: Sequence[Example], tokenizer: WindowTokenizer) -> list[Window]: ...
 
     @abstractmethod
     def summed_loss(self, model: Model, batch: Batch, backend: Backend, key: Array | None) -> Array:
-        """Over the batch's targets, with dropout if there is a key."""
+        """Returns the loss summed over the batch's targets. A `key` turns dropout on."""
 
     @abstractmethod
     def predictor(
@@ -100,20 +100,20 @@ class Kind(ABC):
 
     @classmethod
     def from_context(cls, context: MethodContext) -> "Kind":
-        """With all that the method needs of the model and the settings."""
+        """Returns the kind, completed with what its method needs from the model and settings."""
         return context.plain
 
     @classmethod
     def defaults(cls) -> dict[str, Any]:
-        """Gin bindings, which the user's override."""
+        """Returns the default gin bindings for tuning, which the user's override."""
         return {}
 
     def bindings(self) -> dict[str, Any]:
-        """Likewise, once it is tuned."""
+        """Returns the default gin bindings for running the tuned model."""
         return self.defaults()
 
     def vocabulary(self, pretrained: Vocabulary) -> Vocabulary:
-        """The one that the tuned model reads with, here and once exported."""
+        """Returns the vocabulary that the tuned model uses, both here and after export."""
         return pretrained
 
     @property
@@ -124,7 +124,7 @@ class Kind(ABC):
         return Model(config, heads, rngs=None)
 
     def new_weights(self, table: np.ndarray, vocabulary: Vocabulary, seed: int) -> Parameters:
-        """Those that start neither pre-trained nor at random, given the pieces' embeddings."""
+        """Returns the weights with a custom initialization, given the token embeddings."""
         return {}
 
     def trains(self, name: str) -> bool:
@@ -155,22 +155,22 @@ class Kind(ABC):
         return LossFunction(count, loss)
 
     def finish(self, parameters: Parameters) -> Parameters:
-        """The weights as they are used, from those that are trained."""
+        """Converts the trained weights into those used for prediction and export."""
         return parameters
 
 
 class OnePass(Kind):
-    """A kind whose predictions follow from the logits of one pass over each window."""
+    """A kind whose predictions come from the logits of one forward pass over each window."""
 
     @abstractmethod
     def loss(self, logits: Array, batch: Batch) -> Array:
-        """Summed over the batch's targets."""
+        """Returns the loss summed over the batch's targets."""
 
     @abstractmethod
     def decode(
         self, examples: Sequence[Example], windows: Sequence[Window], logits: Sequence[np.ndarray]
     ) -> list[Prediction]:
-        """One prediction an example, from the head's outputs for each window."""
+        """Returns one prediction per example, from the head's outputs for each window."""
 
     def logits(
         self, model: Model, batch: Batch, backend: Backend, key: Array | None = None

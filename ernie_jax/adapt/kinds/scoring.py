@@ -1,4 +1,4 @@
-"""One number for a text or a pair: a quantity, or a candidate's relevance to a query."""
+"""Regression and ranking: one number for a text or a pair of texts."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -35,14 +35,14 @@ class _Scoring(OnePass):
 
     @classmethod
     def read(cls, row: Row, labelled: bool) -> Example:
-        found = cells.quantity(row.label) if labelled else None
-        if labelled and found is None:
+        quantity = cells.quantity(row.label) if labelled else None
+        if labelled and quantity is None:
             shown = cells.name(row.label, row.where)
             raise UserError(
                 f"{row.where}: {cls.name} needs a number, not {shown!r}. "
                 "Write it as 1234.5, or remove the row."
             )
-        label = found and found.value
+        label = quantity and quantity.value
         return Example(row.where, tuple(cells.text(text, row.where) for text in row.texts), label)
 
     @property
@@ -59,11 +59,11 @@ class _Scoring(OnePass):
     def loss(self, logits: Array, batch: Batch) -> Array:
         is_filled = jnp.arange(logits.shape[1]) < batch.segments.max(1, keepdims=True)
         return jnp.where(
-            is_filled, self._errors(logits[..., 0], batch.targets[HEAD].labels), 0
+            is_filled, self._losses(logits[..., 0], batch.targets[HEAD].labels), 0
         ).sum()
 
     @abstractmethod
-    def _errors(self, outputs: Array, labels: Array) -> Array: ...
+    def _losses(self, outputs: Array, labels: Array) -> Array: ...
 
 
 class Regression(_Scoring):
@@ -80,7 +80,7 @@ class Regression(_Scoring):
     def metric(self) -> str:
         return "pearson"
 
-    def _errors(self, outputs: Array, labels: Array) -> Array:
+    def _losses(self, outputs: Array, labels: Array) -> Array:
         return (outputs - labels) ** 2
 
     def finish(self, parameters: Parameters) -> Parameters:
@@ -102,7 +102,7 @@ class Regression(_Scoring):
 
 
 class Ranking(_Scoring):
-    """Grades become chances from 0 to 1. Any grade above the lowest counts as relevant."""
+    """Relevance grades are scaled to probabilities. Any grade above the lowest is relevant."""
 
     name = "ranking"
 
@@ -117,7 +117,7 @@ class Ranking(_Scoring):
     def metric(self) -> str:
         return "mrr"
 
-    def _errors(self, outputs: Array, labels: Array) -> Array:
+    def _losses(self, outputs: Array, labels: Array) -> Array:
         return jnp.logaddexp(0, outputs) - labels * outputs
 
     def decode(

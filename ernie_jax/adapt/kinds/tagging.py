@@ -1,4 +1,4 @@
-"""A tag for each word, as in named-entity recognition."""
+"""Token classification: a tag for each word, as in named-entity recognition."""
 
 import itertools
 import re
@@ -29,11 +29,11 @@ _UNSPACED = re.compile(f"[{HAN}\u3001-\u303f\uff01-\uff5e]")
 
 @dataclass(frozen=True)
 class Tagging(OnePass):
-    """Words are joined into running text, whose pieces do not depend on spaces around signs.
+    """Joins words into running text, tokenized the same with or without spaces at punctuation.
 
-    A word's first piece gives its tag. Its other pieces learn to continue it, so that the model
-    also serves text that was split in another way, or not at all. The head knows only beginnings
-    and insides, as transformers' pipeline does.
+    A word's first token predicts its tag. Its other tokens learn to continue the tag, so that the
+    model also handles text that was split differently, or not at all. The head has only B and I
+    tags, as transformers' pipeline expects.
     """
 
     name = "tagging"
@@ -42,17 +42,17 @@ class Tagging(OnePass):
     level = "token"
     labels_by_token = True
     labels: Sequence[str]
-    # The file's letters for an entity's first, inner, last and only word. An older tagger has
-    # none: its head has the file's own tags, and only Chinese pieces continue their word.
+    # The file's prefixes for an entity's first, inner, last and only word. None in an older model,
+    # whose head has the file's own tags, and where only Chinese tokens continue a tag.
     scheme: str | None = None
 
     @classmethod
     def read(cls, row: Row, labelled: bool) -> Example:
-        (given,) = map(cells.structure, row.texts)
-        if not labelled and not isinstance(given, list):
+        (cell,) = map(cells.structure, row.texts)
+        if not labelled and not isinstance(cell, list):
             text = cells.text(row.texts[0], row.where)
             return Example(row.where, (text,), None, [word.span() for word in WORD.finditer(text)])
-        words = [cells.text(word, row.where) for word in _listed(given)]
+        words = [cells.text(word, row.where) for word in _listed(cell)]
         tags = None
         if labelled:
             tags = [cells.name(tag, row.where) for tag in _listed(cells.structure(row.label))]
@@ -82,16 +82,16 @@ class Tagging(OnePass):
 
     @property
     def metric(self) -> str:
-        # A lone I is a part of speech.
+        # A bare "I" is a part-of-speech tag, not an entity.
         tags = self._prefixed(self.labels)
         has_entities = any(metrics.split_tag(tag)[1] and tag != "I" for tag in tags)
         return "f1" if has_entities else "accuracy"
 
     def windows(self, examples: Sequence[Example], tokenizer: WindowTokenizer) -> list[Window]:
-        """A long example is split, so that no word is lost."""
+        """Returns the examples' windows. A long example is split, so that no word is lost."""
         windows, room = [], tokenizer.length - 2
         classes = {label: number for number, label in enumerate(self.labels)}
-        for number, (ids, offsets) in enumerate(tokenizer.pieces([e.texts[0] for e in examples])):
+        for number, (ids, offsets) in enumerate(tokenizer.encode([e.texts[0] for e in examples])):
             example, labels = examples[number], np.full(len(ids), UNSCORED)
             if example.label and ids:
                 names = map(_as_iob, example.label) if self.scheme else example.label
@@ -123,7 +123,7 @@ class Tagging(OnePass):
             (text,), spans = example.texts, example.source
             tags = self._tags(spans, offsets, best)
             entities = list(metrics.entities(self._prefixed(tags))) if has_entities else []
-            found = [(type, spans[a][0], spans[b - 1][1]) for type, a, b in entities]
+            entity_spans = [(type, spans[a][0], spans[b - 1][1]) for type, a, b in entities]
             predictions.append(
                 {
                     "text": text,
@@ -131,7 +131,7 @@ class Tagging(OnePass):
                     "tags": self._in_scheme(tags, entities),
                     "entities": [
                         {"label": type, "text": text[start:end], "start": start, "end": end}
-                        for type, start, end in found
+                        for type, start, end in entity_spans
                     ],
                 }
             )
@@ -145,13 +145,13 @@ class Tagging(OnePass):
         return scores if self.metric == "f1" else {"accuracy": scores["accuracy"]}
 
     def _prefixed(self, tags: Sequence[str]) -> Sequence[str]:
-        """Beside O, a tag with no prefix is an entity's type, and a run of them is one entity."""
+        """Adds I- to bare tags if the labels include O, so that a run of them is one entity."""
         if not self.scheme or "O" not in self.labels:
             return tags
         return [tag if tag == "O" or metrics.split_tag(tag)[0] else f"I-{tag}" for tag in tags]
 
     def _in_scheme(self, tags: list[str], entities: Sequence[tuple[str, int, int]]) -> list[str]:
-        """With ends marked, if the training file marks them."""
+        """Converts IOB tags to the training file's scheme, if that marks where entities end."""
         if not self.scheme or len(self.scheme) < 4:
             return tags
         (first, inner, last, only), marked = tuple(self.scheme), list(tags)
@@ -162,29 +162,29 @@ class Tagging(OnePass):
         return marked
 
     def _tags(self, spans: Sequence[Any], offsets: np.ndarray, best: np.ndarray) -> list[str]:
-        """A word with no piece of its own continues the piece before it."""
+        """Returns each word's tag. A word with no tokens continues the previous token's tag."""
         if not len(best) or not spans:
             return ["O" if "O" in self.labels else self.labels[0]] * len(spans)
-        owners, words = _words_of(offsets, spans), np.arange(len(spans))
-        first = np.searchsorted(owners, words)
+        word_ids, words = _words_of(offsets, spans), np.arange(len(spans))
+        first = np.searchsorted(word_ids, words)
         before = best[np.maximum(first - 1, 0)]
-        borrowed = np.where(self._continuing[before] == UNSCORED, before, self._continuing[before])
-        tags = np.where(np.isin(words, owners), best[np.minimum(first, len(best) - 1)], borrowed)
+        inherited = np.where(self._continuing[before] == UNSCORED, before, self._continuing[before])
+        tags = np.where(np.isin(words, word_ids), best[np.minimum(first, len(best) - 1)], inherited)
         return [self.labels[tag] for tag in tags.tolist()]
 
     @cached_property
     def _continuing(self) -> np.ndarray:
-        """For each class, that of a word's later pieces. Schemes that mark ends have none."""
-        places = {tag: metrics.split_tag(tag)[0] for tag in self.labels}
-        if {"E", "S"} & set(places.values()):
-            return np.full(len(places), UNSCORED)
-        later = (f"I{tag[1:]}" if place else tag for tag, place in places.items())
+        """Maps each class to that of a word's later tokens; to UNSCORED if the tags mark ends."""
+        prefixes = {tag: metrics.split_tag(tag)[0] for tag in self.labels}
+        if {"E", "S"} & set(prefixes.values()):
+            return np.full(len(prefixes), UNSCORED)
+        later = (f"I{tag[1:]}" if prefix else tag for tag, prefix in prefixes.items())
         return np.array([self.labels.index(tag) for tag in later])
 
 
 def _as_iob(tag: str) -> str:
-    place = metrics.split_tag(tag)[0]
-    return {"S": "B", "E": "I"}.get(place, place) + tag[1:] if place else tag
+    prefix = metrics.split_tag(tag)[0]
+    return {"S": "B", "E": "I"}.get(prefix, prefix) + tag[1:] if prefix else tag
 
 
 def _listed(value: Any) -> list[Any]:
@@ -192,7 +192,7 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _join(words: Sequence[str]) -> tuple[str, list[tuple[int, int]]]:
-    """With spaces, except beside Chinese. Returns each word's start and end too."""
+    """Joins words with spaces, except next to Chinese. Returns the text and each word's span."""
     spans: list[tuple[int, int]] = []
     parts, at = [], 0
     for before, word in itertools.pairwise(["", *words]):
@@ -203,5 +203,5 @@ def _join(words: Sequence[str]) -> tuple[str, list[tuple[int, int]]]:
 
 
 def _words_of(offsets: np.ndarray, spans: Sequence[Any]) -> np.ndarray:
-    """The word in which each piece starts. A space belongs to the word after it."""
+    """Returns the word in which each token starts. A space belongs to the word after it."""
     return np.searchsorted([end for _, end in spans[:-1]], offsets[:, 0], "right")

@@ -1,1 +1,1 @@
-"""Methods for few examples, which put a pre-trained head to work in place of a new one."""
+"""Few-shot methods, which reuse a pre-trained head instead of training a new one."""

@@ -13,7 +13,7 @@ from scipy.special import expit
 from ernie_jax.adapt.batching import HEAD
 from ernie_jax.adapt.kinds.classification import Classification
 from ernie_jax.adapt.kinds.kind import Example, MethodContext
-from ernie_jax.adapt.prompts.names import names_of, pieces_of
+from ernie_jax.adapt.prompts.names import names_of, token_ids_of
 from ernie_jax.adapt.prompts.virtual_tokens import VIRTUAL_TOKENS, VirtualTokenModel, virtual_ids
 from ernie_jax.adapt.windows import Window, WindowTokenizer
 from ernie_jax.corpus.store.vocabulary import Vocabulary
@@ -27,7 +27,7 @@ from ernie_jax.model.model import Model
 from ernie_jax.model.parameters import Parameters
 
 
-class _Judge(VirtualTokenModel):
+class _DptModel(VirtualTokenModel):
     def __init__(self, config: EncoderConfig, rows: int, classes: int) -> None:
         super().__init__(config, [], rows)
         self.heads[HEAD], self.class_bias = Detector(config), weight(classes)
@@ -35,35 +35,35 @@ class _Judge(VirtualTokenModel):
 
 @dataclass(frozen=True)
 class DptClassification(Classification):
-    """`[CLS] text [SEP] cue: _ name, name, [SEP]`, with a spare row for each piece of a name."""
+    """Reads `[CLS] text [SEP] cue: _ name, name, [SEP]`, where the names are virtual tokens."""
 
     method = "dpt"
     builds_on = DETECTOR
     takes = "names", "cue"
     names: Sequence[str]
     cue: Sequence[int]
-    pieces: Sequence[Sequence[int]]  # Of each name, with its comma.
+    pieces: Sequence[Sequence[int]]  # The token ids of each name and its comma.
 
     @classmethod
     def from_context(cls, context: MethodContext) -> Self:
         plain, options, vocabulary = context.plain, context.options, context.tokenizer.vocabulary
         names = names_of(plain.outputs, options.names)
-        pieces_of(names, vocabulary)
+        token_ids_of(names, vocabulary)
         cue = vocabulary.encode(f"{options.cue or 'label'}: _")
         return cls(plain.outputs, names, cue, [vocabulary.encode(f"{name},") for name in names])
 
     def model(self, config: EncoderConfig, heads: Sequence[Head]) -> Model:
-        return _Judge(config, sum(map(len, self.pieces)), len(self.labels))
+        return _DptModel(config, sum(map(len, self.pieces)), len(self.labels))
 
     def new_weights(self, table: np.ndarray, vocabulary: Vocabulary, seed: int) -> Parameters:
         return {VIRTUAL_TOKENS: table[np.concatenate(self.pieces)]}
 
-    def cut(self, examples: Sequence[Example], tokenizer: WindowTokenizer) -> list[Window]:
+    def tokenize(self, examples: Sequence[Example], tokenizer: WindowTokenizer) -> list[Window]:
         names = virtual_ids(sum(map(len, self.pieces)))
-        ending, windows = [*self.cue, *names, tokenizer.vocabulary.special["sep"]], []
-        shorter = tokenizer.reserve(len(ending), "the cue and the class names")
+        suffix, windows = [*self.cue, *names, tokenizer.vocabulary.special["sep"]], []
+        shorter = tokenizer.reserve(len(suffix), "the cue and the class names")
         for window in shorter.truncate([example.texts for example in examples]):
-            tokens = window.tokens + ending
+            tokens = window.tokens + suffix
             reads = len(window.tokens) + len(self.cue)
             windows.append(window._replace(tokens=tokens, first_length=len(tokens), reads=reads))
         return windows
@@ -71,8 +71,8 @@ class DptClassification(Classification):
     def logits(
         self, model: Model, batch: Batch, backend: Backend, key: Array | None = None
     ) -> Array:
-        """How original each name's first piece seems."""
-        assert isinstance(model, _Judge)
+        """Returns, for each name, the logit that its first token is original."""
+        assert isinstance(model, _DptModel)
         starts = batch.targets[HEAD].positions
         assert starts is not None
         firsts = starts[..., None] + np.cumsum([0, *map(len, self.pieces[:-1])])
@@ -84,9 +84,9 @@ class DptClassification(Classification):
 
     def loss(self, logits: Array, batch: Batch) -> Array:
         labels = batch.targets[HEAD].labels[..., None]
-        errors = sigmoid_binary_cross_entropy(logits, labels == jnp.arange(logits.shape[-1]))
-        return jnp.where(labels != UNSCORED, errors, 0).mean(-1).sum()
+        losses = sigmoid_binary_cross_entropy(logits, labels == jnp.arange(logits.shape[-1]))
+        return jnp.where(labels != UNSCORED, losses, 0).mean(-1).sum()
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
-        """Each name is judged alone, so they need not add up to 1."""
+        """Scores each name independently, so the probabilities need not sum to 1."""
         return np.asarray(expit(logits.astype(float)))

@@ -1,4 +1,4 @@
-"""DPT for questions with several answers: the replaced-token head marks each token of them."""
+"""DPT for questions with several answers: the replaced-token head marks every answer token."""
 
 import itertools
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from scipy.special import expit
 
 from ernie_jax.adapt import metrics
 from ernie_jax.adapt.batching import HEAD
-from ernie_jax.adapt.kinds.answering import Answer, Answering, in_users_text
+from ernie_jax.adapt.kinds.answering import Answer, Answering, span_prediction
 from ernie_jax.adapt.kinds.kind import Example, MethodContext, Prediction, by_example
 from ernie_jax.adapt.windows import WORD, Window, WindowTokenizer
 from ernie_jax.data.schema import DETECTOR, UNSCORED, Batch, Head
@@ -65,8 +65,8 @@ class DptAnswering(Answering):
 
     def loss(self, logits: Array, batch: Batch) -> Array:
         labels = batch.targets[HEAD].labels
-        errors = sigmoid_binary_cross_entropy(logits[..., 0], labels == 1)
-        return jnp.where(labels != UNSCORED, errors, 0).sum()
+        losses = sigmoid_binary_cross_entropy(logits[..., 0], labels == 1)
+        return jnp.where(labels != UNSCORED, losses, 0).sum()
 
     def decode(
         self, examples: Sequence[Example], windows: Sequence[Window], logits: Sequence[np.ndarray]
@@ -74,8 +74,8 @@ class DptAnswering(Answering):
         predictions = []
         for example, group in by_example(examples, windows, logits):
             by_character = np.zeros(len(example.texts[1]))
-            for window, found in group:
-                probabilities = expit(found[window.first_length : -1, 0].astype(float))
+            for window, outputs in group:
+                probabilities = expit(outputs[window.first_length : -1, 0].astype(float))
                 for (start, end), probability in zip(
                     window.offsets.tolist(), probabilities, strict=True
                 ):
@@ -84,7 +84,7 @@ class DptAnswering(Answering):
         return predictions
 
     def _answers(self, example: Example, by_character: np.ndarray) -> list[Prediction]:
-        """A word counts if any piece of it does, and neighbours merge."""
+        """Merges adjacent words into answers. A word counts if any token passes the threshold."""
         words = [
             (by_character[w.start() : w.end()].max(), w) for w in WORD.finditer(example.texts[1])
         ]
@@ -95,24 +95,24 @@ class DptAnswering(Answering):
         ]
         if words and not runs and not self.may_abstain:
             runs = [[max(words, key=lambda word: word[0])]]
-        found: list[Prediction] = []
+        answers: list[Prediction] = []
         for run in sorted(runs, key=lambda run: run[0][1].start() - run[-1][1].end()):
             probability = float(np.mean([probability for probability, _ in run]))
-            answer = in_users_text(example, run[0][1].start(), run[-1][1].end(), probability)
-            if not any(answer["answer"] in longer["answer"] for longer in found):
-                found.append(answer)
-        return sorted(found, key=lambda answer: answer["start"])
+            answer = span_prediction(example, run[0][1].start(), run[-1][1].end(), probability)
+            if not any(answer["answer"] in longer["answer"] for longer in answers):
+                answers.append(answer)
+        return sorted(answers, key=lambda answer: answer["start"])
 
     def score(
         self, examples: Sequence[Example], predictions: Sequence[Prediction]
     ) -> metrics.Scores:
         truth = [[[a.text for a in forms] for forms in _distinct(e.label)] for e in examples]
-        guesses = [[clean(one["answer"]) for one in p["answers"]] for p in predictions]
-        return metrics.answer_sets(truth, guesses)
+        predicted = [[clean(answer["answer"]) for answer in p["answers"]] for p in predictions]
+        return metrics.answer_sets(truth, predicted)
 
 
 def _distinct(answers: Sequence[Answer]) -> list[list[Answer]]:
-    """Answers that overlap, or have the same words, are forms of one."""
+    """Groups answers that overlap or have the same text, as forms of a single answer."""
 
     def is_form(a: Answer, b: Answer) -> bool:
         overlap = max(a.start, b.start) < min(a.start + len(a.text), b.start + len(b.text))

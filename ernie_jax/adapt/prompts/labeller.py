@@ -1,7 +1,6 @@
 """Labelling raw text with a tuned classifier, to make a pool for `meta-prompt`."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from ernie_jax.adapt.kinds.classification import Classification
 from ernie_jax.adapt.labelled import LabelledData
@@ -11,23 +10,24 @@ from ernie_jax.adapt.prompts.names import by_label
 from ernie_jax.adapt.sources import rows_of
 from ernie_jax.adapt.table import Fields
 from ernie_jax.errors import require
+from ernie_jax.io.tables.memory import Source
 from ernie_jax.model.pretrained import Pretrained
 
 
 class Labeller:
-    def __init__(self, tuned: Pretrained, usual: float | None, given: Mapping[str, float]) -> None:
-        """A label's threshold is by default halfway from a blind guess to certainty."""
+    def __init__(self, tuned: Pretrained, base: float | None, custom: Mapping[str, float]) -> None:
+        """A label's default threshold is halfway between chance level and 1."""
         record = tuned.tuning
         require(record["kind"] == "classification", f"--labeller {tuned.name} is not a classifier.")
         self.labels, self._texts = record["outputs"], record["texts"]
-        usual = (1 + 1 / len(self.labels)) / 2 if usual is None else usual
-        own = by_label(given, self.labels, "--threshold")
-        self._thresholds = dict.fromkeys(self.labels, usual) | own
+        base = (1 + 1 / len(self.labels)) / 2 if base is None else base
+        overrides = by_label(custom, self.labels, "--threshold")
+        self._thresholds = dict.fromkeys(self.labels, base) | overrides
 
     def label(
         self,
         model: LoadedModel,
-        source: str | Path,
+        source: Source,
         text_fields: Sequence[str],
         encoding: str,
         seed: int,

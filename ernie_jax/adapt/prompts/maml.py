@@ -24,7 +24,7 @@ from ernie_jax.model.model import Model
 from ernie_jax.model.parameters import ModelDef, Parameters
 from ernie_jax.train.step import LossFunction, Scalars
 
-Episode = tuple[Batch, Batch]  # The support and the query, with a first axis of groups of tasks.
+Episode = tuple[Batch, Batch]  # Support and query batches, with a leading axis of task groups.
 
 
 @dataclass(frozen=True)
@@ -45,47 +45,47 @@ class MetaPrompted(Prompted):
         self, model_def: ModelDef[Model], heads: Sequence[Head], backend: Backend
     ) -> LossFunction:
         def mean_losses(frozen: Parameters, prompts: Array, batch: Batch) -> Array:
-            """Summed over the tasks."""
+            """Returns the sum of the tasks' mean losses."""
             model = model_def.bind(frozen | {VIRTUAL_TOKENS: prompts})
             return self.loss(self.logits(model, batch, backend), batch) / self.examples
 
         def loss(
             trained: Parameters, frozen: Parameters, episode: Episode, totals: Scalars, key: Array
         ) -> tuple[Array, Scalars]:
-            def after_a_step(support: Batch, query: Batch) -> Array:
+            def adapted_loss(support: Batch, query: Batch) -> Array:
                 prompts = jnp.tile(trained[VIRTUAL_TOKENS], (self.tasks, 1))
                 start = jax.lax.stop_gradient(prompts) if self.first_order else prompts
-                step = jax.grad(mean_losses, 1)(frozen, start, support)
-                return mean_losses(frozen, prompts - self.inner_rate * step, query)
+                gradient = jax.grad(mean_losses, 1)(frozen, start, support)
+                return mean_losses(frozen, prompts - self.inner_rate * gradient, query)
 
             tokens = episode[0].real.sum() + episode[1].real.sum()
-            return jax.vmap(after_a_step)(*episode).sum() / self.tasks, {"tokens": tokens}
+            return jax.vmap(adapted_loss)(*episode).sum() / self.tasks, {"tokens": tokens}
 
         return LossFunction(lambda episode: {}, loss)
 
     def plan(self, windows: Sequence[Window], budget: Budget) -> Plan:
-        """A window's `task` says which copy of the prompt it reads."""
-        own = [
+        """Plans the episodes. A window's `task` selects its copy of the prompt."""
+        shifted = [
             w._replace(tokens=[id - w.task * self.length if id < 0 else id for id in w.tokens])
             for w in windows
         ]
-        lengths, unit = [len(window.tokens) for window in own], budget.unit
+        lengths, unit = [len(window.tokens) for window in shifted], budget.unit
         length = shapes.row_length(lengths, budget.platform)
-        per_epoch = -(-len(own) // (2 * self.examples * self.tasks))
+        per_epoch = -(-len(shifted) // (2 * self.examples * self.tasks))
         steps = budget.steps or per_epoch * (budget.epochs or USUAL_EPOCHS)
-        drawn = self._draw(own, steps, budget.seed)
+        drawn = self._draw(shifted, steps, budget.seed)
 
         def rows(step: int, half: int, group: int) -> packing.Packed:
             chosen = drawn[group::unit, step - 1, half].ravel().tolist()
             return packing.best_fit(lengths, sorted(chosen, key=lambda n: -lengths[n]), length)
 
-        every = list(itertools.product(range(1, steps + 1), (0, 1), range(min(unit, self.tasks))))
-        sizes = [(len(some), shapes.slots_for(some)) for some in itertools.starmap(rows, every)]
-        most_rows, slots = np.max(sizes, 0).tolist()
-        shape = Shape(most_rows, length, slots)
+        grid = list(itertools.product(range(1, steps + 1), (0, 1), range(min(unit, self.tasks))))
+        sizes = [(len(p), shapes.slots_for(p)) for p in itertools.starmap(rows, grid)]
+        max_rows, slots = np.max(sizes, 0).tolist()
+        shape = Shape(max_rows, length, slots)
 
         def half_of(step: int, half: int) -> Batch:
-            groups = (batching.to_batch(own, rows(step, half, n), shape) for n in range(unit))
+            groups = (batching.to_batch(shifted, rows(step, half, n), shape) for n in range(unit))
             stacked: Batch = jax.tree.map(lambda *parts: np.stack(parts), *groups)
             return stacked
 
@@ -93,14 +93,14 @@ class MetaPrompted(Prompted):
         return Plan(ends, unit, length, lambda step: (half_of(step, 0), half_of(step, 1)))
 
     def _draw(self, windows: Sequence[Window], steps: int, seed: int) -> np.ndarray:
-        """[task, step, half, example]. A task's examples go round, and no step has one twice."""
+        """Draws indices [task, step, half, example], cycling with no repeat within a step."""
         tasks, size, drawn = np.array([window.task for window in windows]), 2 * self.examples, []
         for task in range(self.tasks):
             members = np.flatnonzero(tasks == task)
-            whole = len(members) // size
+            per_pass = len(members) // size
             passes = (
-                members[permutation(key_of(seed, "task", task, n), len(members))][: whole * size]
-                for n in range(-(-steps // whole))
+                members[permutation(key_of(seed, "task", task, n), len(members))][: per_pass * size]
+                for n in range(-(-steps // per_pass))
             )
             drawn.append(np.concatenate(list(passes))[: steps * size])
         return np.reshape(drawn, (self.tasks, steps, 2, self.examples))

@@ -14,7 +14,7 @@ from ernie_jax.io import files
 from ernie_jax.io.text import HAN
 
 CLUSTERINGS = ("kmeans", "lda", "random", "label")
-_MOST_TERMS = 20_000
+_MAX_TERMS = 20_000
 
 
 def confident(
@@ -23,7 +23,7 @@ def confident(
     thresholds: Mapping[str, float],
     seed: int,
 ) -> list[Example]:
-    """Those above their label's threshold, and as many of each label."""
+    """Returns the examples above their label's threshold, with the labels balanced."""
     kept = [
         example._replace(label=p["label"])
         for example, p in zip(examples, predictions, strict=True)
@@ -40,24 +40,24 @@ def confident(
 
 def cluster(
     examples: Sequence[Example],
-    how: str,
+    method: str,
     count: int,
     seed: int,
     embed: Callable[[list[str]], np.ndarray],
 ) -> np.ndarray:
-    """A task's number for each example."""
+    """Returns a cluster index for each example."""
     from sklearn import cluster, decomposition, feature_extraction, preprocessing
 
     texts, seed = [" ".join(example.texts) for example in examples], seed % 2**32
-    if how == "label":
+    if method == "label":
         return np.unique([example.label for example in examples], return_inverse=True)[1]
-    if how == "random":
+    if method == "random":
         return np.random.default_rng(seed).permutation(len(texts)) % count
-    if how == "kmeans":
+    if method == "kmeans":
         vectors = preprocessing.normalize(embed(texts))
         return np.asarray(cluster.KMeans(count, random_state=seed).fit_predict(vectors))
     counter = feature_extraction.text.CountVectorizer(
-        token_pattern=f"[{HAN}]|[^\\W{HAN}]{{2,}}", stop_words="english", max_features=_MOST_TERMS
+        token_pattern=f"[{HAN}]|[^\\W{HAN}]{{2,}}", stop_words="english", max_features=_MAX_TERMS
     )
     topics = decomposition.LatentDirichletAllocation(count, random_state=seed)
     try:
@@ -66,25 +66,25 @@ def cluster(
         raise UserError(f"LDA cannot split this pool: {error}.") from None
 
 
-def in_tasks(examples: Sequence[Example], clusters: np.ndarray, least: int) -> list[Example]:
-    """A cluster too small to fill a step is left out."""
-    large = np.flatnonzero(np.bincount(clusters) >= least).tolist()
+def in_tasks(examples: Sequence[Example], clusters: np.ndarray, min_size: int) -> list[Example]:
+    """Makes each cluster a task, and drops the clusters that are too small to fill a step."""
+    large = np.flatnonzero(np.bincount(clusters) >= min_size).tolist()
     pairs = zip(examples, clusters.tolist(), strict=True)
     return [example._replace(task=large.index(n)) for example, n in pairs if n in large]
 
 
 def write(task: LabelledData, path: Path, by_model: bool) -> None:
-    credit = {"labelled_by": "model"} if by_model else {}
+    provenance = {"labelled_by": "model"} if by_model else {}
     rows = (
         dict(zip(task.fields.texts, e.texts, strict=True))
-        | {"label": e.label, "task": e.task, **credit}
+        | {"label": e.label, "task": e.task, **provenance}
         for e in task.train
     )
     files.write_text(path, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows))
 
 
 def split(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:
-    """No copy of a held-out text is trained on."""
+    """Returns a training and a held-out set that have no text in common."""
     held_out = set(hold_out([example.texts for example in examples]))
     train = [example for example in examples if example.texts not in held_out]
     return train, [example for example in examples if example.texts in held_out]

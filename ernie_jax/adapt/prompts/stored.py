@@ -1,4 +1,4 @@
-"""A soft prompt as one small file, which names the model that it steers."""
+"""Storing a soft prompt as one small file, which names the model that it was tuned for."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +17,7 @@ from ernie_jax.train.storage.schema import Tuning
 FILE, VERSION = "prompt.safetensors", 1
 
 
-class _About(TypedDict):
+class _Metadata(TypedDict):
     model: stored.Name
     checksum: stored.Name
     tuning: Tuning
@@ -26,30 +26,30 @@ class _About(TypedDict):
 class StoredPrompt(NamedTuple):
     vectors: np.ndarray
     model: str
-    checksum: str  # Of that model's weights.
-    tuning: dict[str, Any]  # As a tuned model's.
+    checksum: str  # The checksum of that model's weights.
+    tuning: dict[str, Any]  # The same record as in a tuned model.
 
     def write(self, folder: Path) -> None:
-        about = {"model": self.model, "checksum": self.checksum, "tuning": self.tuning}
-        tensor_files.write(folder / FILE, {"prompt": self.vectors}, about, VERSION)
+        metadata = {"model": self.model, "checksum": self.checksum, "tuning": self.tuning}
+        tensor_files.write(folder / FILE, {"prompt": self.vectors}, metadata, VERSION)
 
     @classmethod
     def find(cls, name: str | Path) -> Self | None:
-        """In a file, or in the folder that holds one."""
+        """Reads a prompt from a file or from its folder. Returns None if there is no prompt."""
         path = files.path_of(name)
         path = path if files.is_file(path) else path / FILE
         if not files.is_file(path) or path.suffix != ".safetensors":
             return None
-        vectors, about = tensor_files.read(path, "prompt", VERSION, _About)
-        tuning = about["tuning"]
+        vectors, metadata = tensor_files.read(path, "prompt", VERSION, _Metadata)
+        tuning = metadata["tuning"]
         methods.require_sound(tuning, path)
         if tuning["method"] != "prompt" or tuning["settings"]["length"] != len(vectors):
             raise stored.misfit(path, f"Not a prompt of {len(vectors)} vectors - at `$.tuning`")
-        return cls(vectors, **about)
+        return cls(vectors, **metadata)
 
     @classmethod
     def of(cls, tuned: Pretrained, base: Pretrained) -> Self:
-        """The model is recorded by a name that holds in any working folder."""
+        """Extracts a tuned prompt. A local base model is recorded by its absolute path."""
         path = files.path_of(base.name)
         name = str(path.resolve()) if not files.is_remote(path) and path.is_dir() else base.name
         return cls(tuned.parameters[VIRTUAL_TOKENS], name, base.checksum, dict(tuned.tuning))

@@ -1,4 +1,4 @@
-"""Embeddings that belong to no piece of the vocabulary, and train apart from it."""
+"""Virtual tokens: trainable embeddings that are not part of the vocabulary."""
 
 from collections.abc import Sequence
 
@@ -16,7 +16,7 @@ VIRTUAL_TOKENS = "spare"
 
 
 def virtual_ids(count: int) -> list[int]:
-    """They are negative, so they suit any vocabulary."""
+    """Returns ids for virtual tokens. They are negative, so they clash with no vocabulary."""
     return list(range(-1, -1 - count, -1))
 
 
@@ -29,6 +29,6 @@ class VirtualTokenModel(Model):
         self, batch: Batch, backend: Backend, rng: DropoutRng | None = None, only: Ids | None = None
     ) -> States:
         ids, table = batch.tokens, backend.replicate(self.encoder.tokens[...])
-        pieces, spares = table[jnp.maximum(ids, 0)], self.spare[...][jnp.maximum(-1 - ids, 0)]
-        embedded = jnp.where(ids[..., None] < 0, spares, pieces)
+        ordinary, virtual = table[jnp.maximum(ids, 0)], self.spare[...][jnp.maximum(-1 - ids, 0)]
+        embedded = jnp.where(ids[..., None] < 0, virtual, ordinary)
         return super().encode(batch._replace(tokens=embedded), backend, rng, only)

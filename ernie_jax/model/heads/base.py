@@ -1,4 +1,4 @@
-"""What the model asks of an output head, and the simplest head."""
+"""The interface of an output head, and the linear head."""
 
 from typing import NamedTuple, Self
 
@@ -24,21 +24,21 @@ class Scores(NamedTuple):
 
     loss: Array
     correct: Array
-    # Only from a head that makes its own labels, since no one else can count those.
+    # Set only by a head that makes its own labels, since nothing else can count them.
     class_counts: Array | None = None
 
 
 class HeadInputs(NamedTuple):
-    """All that a head's loss may read."""
+    """Everything that a head's loss may read."""
 
     spec: Head
     batch: Batch
-    states: States  # Those at the head's target positions; pooled ones for a sentence head.
+    states: States  # Hidden states at the head's target positions; pooled for a sentence head.
     all_states: States | None  # Present for a head that sets `reads_all_states`.
-    embeddings: Array  # The encoder's token table.
+    embeddings: Array  # The encoder's token embeddings.
     is_active: Array  # Whether the global batch has any target for this head.
     key: Array | None  # None when evaluating.
-    token_counts: np.ndarray | None  # The corpus's, by which a sampled softmax draws.
+    token_counts: np.ndarray | None  # Token frequencies in the corpus, for a sampled softmax.
 
     @property
     def labels(self) -> Array:
@@ -80,7 +80,7 @@ class OutputHead(nnx.Module):
     def flops(
         cls, config: EncoderConfig, spec: Head, tokens: float, attended: float, targets: float
     ) -> float:
-        """The head's own training FLOPs, if they are large enough to count."""
+        """Returns the head's own training FLOPs, or 0 if they are negligible."""
         return 0
 
 

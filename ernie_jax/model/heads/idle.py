@@ -8,8 +8,8 @@ import jax
 from flax import nnx
 from jaxtyping import Array
 
-# From weights and constants to a loss, and anything else that has no gradient.
-Part = Callable[[Any, Any], tuple[Array, Any]]
+# Maps inputs and constants to a loss and an auxiliary value, which has no gradient.
+LossFn = Callable[[Any, Any], tuple[Array, Any]]
 
 
 def unless_idle(
@@ -25,21 +25,21 @@ def unless_idle(
     """
     graph, weights = nnx.split(module)
 
-    def part(inputs: Any, constants: Any) -> tuple[Array, Any]:
+    def loss_fn(inputs: Any, constants: Any) -> tuple[Array, Any]:
         return function(nnx.merge(graph, inputs[0]), *inputs[1:], *constants)
 
-    return _if_active(part, is_active, (weights, *inputs), constants)
+    return _if_active(loss_fn, is_active, (weights, *inputs), constants)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _if_active(part: Part, active: Array, inputs: Any, constants: Any) -> tuple[Array, Any]:
-    """The gradient is taken inside the branch.
+def _if_active(loss_fn: LossFn, active: Array, inputs: Any, constants: Any) -> tuple[Array, Any]:
+    """Runs `loss_fn` if active, and takes its gradient inside the same branch.
 
-    Otherwise the idle branch would have to fill
-    stand-ins for the logits, and the active one keep them until the backward pass.
+    Otherwise the idle branch would have to allocate placeholders for the logits, and the active one
+    would keep the logits until the backward pass.
     """
-    found: tuple[Array, Any] = _or_zeros(part, active, inputs, constants)
-    return found
+    result: tuple[Array, Any] = _or_zeros(loss_fn, active, inputs, constants)
+    return result
 
 
 def _or_zeros(function: Callable[..., Any], active: Array, *arguments: Any) -> Any:
@@ -49,11 +49,11 @@ def _or_zeros(function: Callable[..., Any], active: Array, *arguments: Any) -> A
     return jax.lax.cond(active, function, zeros, *arguments)
 
 
-def _with_gradient(part: Part, active: Array, inputs: Any, constants: Any) -> Any:
-    return _or_zeros(jax.value_and_grad(part, has_aux=True), active, inputs, constants)
+def _with_gradient(loss_fn: LossFn, active: Array, inputs: Any, constants: Any) -> Any:
+    return _or_zeros(jax.value_and_grad(loss_fn, has_aux=True), active, inputs, constants)
 
 
-def _scale_gradient(part: Part, gradient: Any, cotangent: tuple[Array, Any]) -> Any:
+def _scale_gradient(loss_fn: LossFn, gradient: Any, cotangent: tuple[Array, Any]) -> Any:
     return None, jax.tree.map(lambda g: (g * cotangent[0]).astype(g.dtype), gradient), None
 
 

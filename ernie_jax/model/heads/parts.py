@@ -1,8 +1,8 @@
 """A sentence-level head that compares an example's parts.
 
-A head on [CLS] alone must wait for attention to learn to carry both parts there and relate them,
-and in a short run it stays at chance. The difference between the parts' mean states shows at once
-how alike they are. Their product does less well: most of it is what all texts have in common.
+A head on [CLS] alone needs attention to learn to bring both parts there and relate them, so in a
+short run it stays at chance level. The difference between the parts' mean states shows their
+similarity from the start. Their product works less well: it mostly holds what all texts share.
 """
 
 from itertools import permutations
@@ -23,7 +23,7 @@ _FEATURES = 32  # For each ordered pair of parts.
 
 
 class PartsHead(OutputHead):
-    """Every pair of parts goes through the same weights, so each example teaches them all."""
+    """Applies the same weights to every pair of parts, so that every pair trains them."""
 
     reads_all_states = True
 
@@ -50,20 +50,20 @@ class PartsHead(OutputHead):
         self, states: States, pooled: Array, segments: Ids, sentence_ids: Ids
     ) -> Float[Array, "rows slots classes"]:
         rows, slots, width = pooled.shape
-        owners = jnp.where(segments > 0, (segments - 1) * self.parts + sentence_ids, -1)
-        is_own = jax.nn.one_hot(owners, slots * self.parts, dtype=states.dtype, axis=1)
-        # A part's first word says most about what came before it. The first part's follows [CLS].
-        openings = is_own.argmax(2) + (jnp.arange(slots * self.parts) % self.parts == 0)
-        means, firsts = (
+        part_ids = jnp.where(segments > 0, (segments - 1) * self.parts + sentence_ids, -1)
+        in_part = jax.nn.one_hot(part_ids, slots * self.parts, dtype=states.dtype, axis=1)
+        # A part's first token says most about what preceded it. The first part's follows [CLS].
+        first_positions = in_part.argmax(2) + (jnp.arange(slots * self.parts) % self.parts == 0)
+        means, first_states = (
             normalize(x, 1.0)[0].astype(states.dtype).reshape(rows, slots, self.parts, width)
-            for x in (is_own @ states, gather(states, openings))
+            for x in (in_part @ states, gather(states, first_positions))
         )
-        present = is_own.max(2).reshape(rows, slots, self.parts, 1)
-        both = jnp.concatenate([means, firsts], -1)
+        present = in_part.max(2).reshape(rows, slots, self.parts, 1)
+        both = jnp.concatenate([means, first_states], -1)
         earlier, later = self.earlier(both), self.later(both)
         i, j = map(list, zip(*permutations(range(self.parts), 2), strict=True))
-        apart = 2 * abs(means[:, :, i] - means[:, :, j]) - 1  # Near 0 on average.
-        pairs = earlier[:, :, i] + later[:, :, j] + self.difference(apart)
+        distance = 2 * abs(means[:, :, i] - means[:, :, j]) - 1  # Near 0 on average.
+        pairs = earlier[:, :, i] + later[:, :, j] + self.difference(distance)
         pairs = jax.nn.gelu(pairs) * present[:, :, i] * present[:, :, j]
         features = pairs.reshape(rows, slots, -1), pooled, present[..., 0]
         return self.classifier(jnp.concatenate(features, -1))

@@ -25,7 +25,7 @@ from ernie_jax.model.sampling import draw
 
 
 class Detector(nnx.Module):
-    """A logit for each token, which is positive if the token seems replaced."""
+    """Outputs a logit for each token, which is positive if the token seems replaced."""
 
     def __init__(self, config: EncoderConfig) -> None:
         self.config = config
@@ -44,7 +44,7 @@ class Generator(Stack):
 
 
 class ReplacedTokenHead(Detector, OutputHead):
-    """The batch's labels are the generator's. The detector's follow from what that samples."""
+    """The batch's labels train the generator. The detector's come from the generator's samples."""
 
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__(config)
@@ -68,8 +68,8 @@ class ReplacedTokenHead(Detector, OutputHead):
         backend: Backend,
         rng: DropoutRng | None,
     ) -> tuple[Batch, dict[str, Scores]]:
-        at, originals, _ = targets = batch.targets[spec.name]
-        assert at is not None
+        positions, originals, _ = targets = batch.targets[spec.name]
+        assert positions is not None
         x = encoder.embed(batch.tokens, batch.positions, batch.sentence_ids, batch.task, backend)
         loss, sampled = unless_idle(
             partial(_generate, backend),
@@ -78,12 +78,12 @@ class ReplacedTokenHead(Detector, OutputHead):
             (x, encoder.tokens[...]),
             (batch.positions, batch.segments, targets, rng and rng.fold_in(encoder.config.layers)),
         )
-        at = jnp.where(originals == UNSCORED, batch.tokens.shape[1], at)
-        put = jax.vmap(lambda row, places, values: row.at[places].set(values, mode="drop"))
+        positions = jnp.where(originals == UNSCORED, batch.tokens.shape[1], positions)
+        scatter = jax.vmap(lambda row, indices, values: row.at[indices].set(values, mode="drop"))
         # A sample that happens to equal the original counts as not replaced.
-        replaced = put(0 * batch.tokens, at, (sampled != originals).astype(jnp.int32))
+        replaced = scatter(0 * batch.tokens, positions, (sampled != originals).astype(jnp.int32))
         labels = Targets(None, jnp.where(is_active & batch.real, replaced, UNSCORED))
-        tokens = put(batch.tokens, at, sampled)
+        tokens = scatter(batch.tokens, positions, sampled)
         batch = batch._replace(tokens=tokens, targets=batch.targets | {spec.name: labels})
         return batch, {f"{spec.name}.generator": Scores(loss, jnp.zeros(()))}
 
@@ -106,7 +106,7 @@ def _generate(
     backend: Backend,
     generator: Generator,
     x: States,
-    table: Array,
+    embeddings: Array,
     positions: Ids,
     segments: Ids,
     targets: Any,
@@ -117,6 +117,6 @@ def _generate(
     # The fused kernels were chosen for the encoder's width.
     backend = replace(backend, add_norm=Backend.add_norm, activate=Backend.activate)
     states = generator.transform(x, positions, attend, backend, rng, targets.positions)
-    logits = generator.pieces(states, table)
+    logits = generator.pieces(states, embeddings)
     probabilities = jax.nn.softmax(jax.lax.stop_gradient(logits).astype(jnp.float32))
     return cross_entropy(logits, targets.labels), draw(probabilities, targets.draws)

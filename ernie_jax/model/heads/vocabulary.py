@@ -19,7 +19,7 @@ from ernie_jax.model.sampling import Candidates, draw_candidates
 
 
 class Transform(nnx.Module):
-    """What comes before BERT's masked-LM output, and before every output of ModernBERT."""
+    """The dense layer and norm before BERT's masked-LM output and every output of ModernBERT."""
 
     def __init__(self, config: EncoderConfig, outputs: int) -> None:
         self.config, use_bias = config, not config.is_modern
@@ -42,10 +42,10 @@ class VocabularyHead(Transform, OutputHead):
         return cls(config)
 
     def __call__(
-        self, x: States, table: Array, among: Any = slice(None)
+        self, x: States, table: Array, ids: Any = slice(None)
     ) -> Float[Array, "rows slots vocab_size"]:
-        """Returns logits for the padded vocabulary, or only for the ids `among`."""
-        return self._logits(self.transform(x), table, among)
+        """Returns logits for the padded vocabulary, or only for the token ids in `ids`."""
+        return self._logits(self.transform(x), table, ids)
 
     def score(self, inputs: HeadInputs) -> Scores:
         def full(head: Self, x: States, table: Array, labels: Ids) -> tuple[Array, Array]:
@@ -69,22 +69,22 @@ class VocabularyHead(Transform, OutputHead):
         )
 
     def sampled_loss(self, x: States, table: Array, labels: Ids, candidates: Candidates) -> Array:
-        """Summed cross-entropy, with the `candidates` standing in for the whole vocabulary.
+        """Returns the summed cross-entropy of a softmax over the `candidates` alone.
 
-        Each counts for as many as it is unlikely to be drawn, so the softmax's sum is unbiased.
+        Each is weighted by 1 / its inclusion probability, so the softmax's denominator is unbiased.
         A narrow encoder would otherwise spend most of its time on this head.
         """
-        among, log_inclusion = candidates
+        ids, log_inclusion = candidates
         x = self.transform(x)
-        others = self._logits(x, table, among).astype(jnp.float32) - log_inclusion
-        others = jnp.where(among == labels[..., None], -1e9, others)
-        own = (x.astype(jnp.float32) * table[labels]).sum(-1) + self.bias[...][labels]
-        losses = jax.nn.softplus(jax.nn.logsumexp(others, -1) - own)
+        negatives = self._logits(x, table, ids).astype(jnp.float32) - log_inclusion
+        negatives = jnp.where(ids == labels[..., None], -1e9, negatives)
+        positive = (x.astype(jnp.float32) * table[labels]).sum(-1) + self.bias[...][labels]
+        losses = jax.nn.softplus(jax.nn.logsumexp(negatives, -1) - positive)
         return jnp.where(labels != UNSCORED, losses, 0).sum()
 
-    def _logits(self, x: States, table: Array, among: Any) -> Array:
-        return x @ table[among].astype(x.dtype).T + self._bias()[among].astype(x.dtype)
+    def _logits(self, x: States, table: Array, ids: Any) -> Array:
+        return x @ table[ids].astype(x.dtype).T + self._bias()[ids].astype(x.dtype)
 
     def _bias(self) -> Array:
-        is_piece = jnp.arange(self.config.padded_vocab_size) < self.config.vocab_size
-        return jnp.where(is_piece, self.bias[...], -1e9)
+        is_token = jnp.arange(self.config.padded_vocab_size) < self.config.vocab_size
+        return jnp.where(is_token, self.bias[...], -1e9)

@@ -20,6 +20,6 @@ def activate(x: Array, bias: Array, name: str) -> Array:
 
 
 def gate(x: Array, value: Array, name: str) -> Array:
-    """A gated linear unit, which likewise keeps only its inputs."""
+    """Applies a gated linear unit, and saves only its inputs for the backward pass."""
     gated: Array = jax.checkpoint(lambda x, value: ACTIVATIONS[name](x) * value)(x, value)
     return gated

@@ -13,9 +13,9 @@ from jaxtyping import Array, Bool, Float, Int
 Heads = Float[Array, "rows length heads head_size"]
 Segments = Int[Array, "rows length"]
 Mask = Bool[Array, "rows 1 queries keys"]
-Masked = Callable[[Heads, Heads, Heads, Mask], Heads]
+MaskedKernel = Callable[[Heads, Heads, Heads, Mask], Heads]
 
-# A longer row is attended to by so many queries at a time.
+# Longer rows are processed one block of queries at a time.
 _LONGEST_DENSE = 512
 _BLOCK_UNIT = 64
 
@@ -25,7 +25,7 @@ def same_example(segments: Segments) -> Bool[Array, "rows 1 length length"]:
 
 
 def within(window: int | None, queries: Array, keys: Array) -> Bool[Array, "... queries keys"]:
-    """Which of these positions are in each other's window."""
+    """Returns a mask of the query and key positions that are at most `window` apart."""
     distances = abs(queries[..., :, None] - keys[..., None, :])
     return distances <= window if window else jnp.ones_like(distances, bool)
 
@@ -36,7 +36,7 @@ def masked_attention(q: Heads, k: Heads, v: Heads, mask: Mask) -> Heads:
 
 
 def attention_by_head(q: Array, k: Array, v: Array, mask: Array) -> Array:
-    """For arrays laid out as [row, head, position, head_size]."""
+    """Computes attention on arrays laid out as [row, head, position, head_size]."""
     q = q / math.sqrt(q.shape[-1])
     scores = jnp.einsum("bhqd,bhkd->bhqk", q, k, preferred_element_type=jnp.float32)
     weights = _softmax(jnp.where(mask, scores, -1e30))
@@ -50,7 +50,7 @@ def _softmax(scores: Array) -> Array:
 
 @_softmax.defjvp
 def _softmax_tangent(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    """From the weights alone, where autodiff would also keep and reread the exponentials."""
+    """Uses only the softmax's output. Autodiff would also save and reread the exponentials."""
     weights = _softmax(*primals)
     return weights, weights * (tangents[0] - (weights * tangents[0]).sum(-1, keepdims=True))
 
@@ -60,66 +60,66 @@ def plain(q: Heads, k: Heads, v: Heads, segments: Segments, window: int | None =
 
 
 def cudnn(q: Heads, k: Heads, v: Heads, segments: Segments, window: int | None = None) -> Heads:
-    def masked(q: Heads, k: Heads, v: Heads, mask: Mask) -> Heads:
+    def kernel(q: Heads, k: Heads, v: Heads, mask: Mask) -> Heads:
         return jax.nn.dot_product_attention(q, k, v, mask=mask, implementation="cudnn")
 
     # cuDNN's own window, as JAX exposes it, looks only to the left.
-    return _in_blocks(masked, q, k, v, segments, window)
+    return _in_blocks(kernel, q, k, v, segments, window)
 
 
 def _in_blocks(
-    masked: Masked, q: Heads, k: Heads, v: Heads, segments: Segments, window: int | None
+    kernel: MaskedKernel, q: Heads, k: Heads, v: Heads, segments: Segments, window: int | None
 ) -> Heads:
-    """For a kernel that takes a mask, without a mask as large as the square of a long row."""
+    """Runs a kernel that takes a mask, without building a long row's full square mask."""
     length = q.shape[1]
     block = -(-window // _BLOCK_UNIT) * _BLOCK_UNIT if window else length
     if window and length > 3 * block:
-        return _local(masked, q, k, v, segments, window, block)
+        return _local(kernel, q, k, v, segments, window, block)
     if length > _LONGEST_DENSE:
-        return _by_queries(masked, q, k, v, segments, window)
-    mask, places = same_example(segments), jnp.arange(length)
-    return masked(q, k, v, mask & within(window, places, places) if window else mask)
+        return _by_query_block(kernel, q, k, v, segments, window)
+    mask, positions = same_example(segments), jnp.arange(length)
+    return kernel(q, k, v, mask & within(window, positions, positions) if window else mask)
 
 
 def _local(
-    masked: Masked, q: Heads, k: Heads, v: Heads, segments: Segments, window: int, block: int
+    kernel: MaskedKernel, q: Heads, k: Heads, v: Heads, segments: Segments, window: int, block: int
 ) -> Heads:
-    """Each block of queries meets its own keys and the two blocks beside, as a short row."""
+    """Attends from each block of queries to its own and both adjacent blocks, as a short row."""
     rows, length = segments.shape
 
-    def own(x: Array) -> Array:
+    def in_blocks(x: Array) -> Array:
         return _split(x, block).reshape(-1, block, *x.shape[2:])
 
-    def around(x: Array) -> Array:
+    def with_neighbours(x: Array) -> Array:
         blocks = jnp.pad(_split(x, block), [(0, 0), (1, 1), *[(0, 0)] * (x.ndim - 1)])
-        three = jnp.concatenate([blocks[:, :-2], blocks[:, 1:-1], blocks[:, 2:]], 2)
-        return three.reshape(-1, 3 * block, *x.shape[2:])
+        joined = jnp.concatenate([blocks[:, :-2], blocks[:, 1:-1], blocks[:, 2:]], 2)
+        return joined.reshape(-1, 3 * block, *x.shape[2:])
 
-    ids = segments + 1  # What is added around the row has 0, and belongs to no example.
-    near = within(window, block + jnp.arange(block), jnp.arange(3 * block))
-    mask = (own(ids)[:, None, :, None] == around(ids)[:, None, None, :]) & near
-    out = masked(own(q), around(k), around(v), mask)
+    ids = segments + 1  # The padding around the row gets 0, which matches no example.
+    in_window = within(window, block + jnp.arange(block), jnp.arange(3 * block))
+    mask = (in_blocks(ids)[:, None, :, None] == with_neighbours(ids)[:, None, None, :]) & in_window
+    out = kernel(in_blocks(q), with_neighbours(k), with_neighbours(v), mask)
     return out.reshape(rows, -1, *q.shape[2:])[:, :length]
 
 
-def _by_queries(
-    masked: Masked, q: Heads, k: Heads, v: Heads, segments: Segments, window: int | None
+def _by_query_block(
+    kernel: MaskedKernel, q: Heads, k: Heads, v: Heads, segments: Segments, window: int | None
 ) -> Heads:
-    """A block of queries at a time. The backward pass makes each block's scores again."""
+    """Attends one block of queries at a time. The backward pass recomputes each block's scores."""
     rows, length = segments.shape
-    q, segments, places = jnp.asarray(q), jnp.asarray(segments), jnp.arange(length)
+    q, segments, positions = jnp.asarray(q), jnp.asarray(segments), jnp.arange(length)
 
     @jax.checkpoint
     def attend(queries: Int[Array, " block"]) -> Heads:
         mask = segments[:, None, queries, None] == segments[:, None, None, :]
-        return masked(q[:, queries], k, v, mask & within(window, queries, places))
+        return kernel(q[:, queries], k, v, mask & within(window, queries, positions))
 
-    out = jax.lax.map(attend, _split(places[None], _LONGEST_DENSE // 2)[0])
+    out = jax.lax.map(attend, _split(positions[None], _LONGEST_DENSE // 2)[0])
     return out.swapaxes(0, 1).reshape(rows, -1, *q.shape[2:])[:, :length]
 
 
 def _split(x: Array, block: int) -> Array:
-    """From [row, position, ...] to [row, block, position, ...], with zeros to fill the last."""
+    """Reshapes [row, position, ...] to [row, block, position, ...], padding with zeros."""
     padded = jnp.pad(x, [(0, 0), (0, -x.shape[1] % block), *[(0, 0)] * (x.ndim - 2)])
     return padded.reshape(len(x), -1, block, *x.shape[2:])
 
@@ -135,7 +135,7 @@ def splash(
     from jax.experimental.pallas.ops.tpu import splash_attention as library
 
     _, length, heads, size = q.shape
-    # It skips the blocks that a window leaves out, so those should be little wider than that.
+    # Splash skips blocks outside the window, so blocks should not be much wider than it.
     block, shape = math.gcd(length, 256 if window else 512), (length, length)
     mask = library.LocalMask(shape, (window, window), 0) if window else library.FullMask(shape)
     kernel = library.make_splash_mha_single_device(

@@ -1,4 +1,4 @@
-"""How the model is computed. No choice here changes what it computes."""
+"""The precision, kernels and sharding of a forward pass. None changes what is computed."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from jaxtyping import Array
 from ernie_jax.model.kernels import activation, attention, norm
 
 
-def _as_is(x: Array) -> Array:
+def _identity(x: Array) -> Array:
     return x
 
 
@@ -20,8 +20,8 @@ class Backend:
     attention: Callable[..., Array] = attention.plain
     add_norm: Callable[..., Array] = norm.add_norm
     activate: Callable[..., Array] = activation.activate
-    # These pin an array to its devices: states by their rows, and a table whole on each.
-    place: Callable[[Array], Array] = _as_is
-    replicate: Callable[[Array], Array] = _as_is
+    # Sharding constraints: `place` shards states by row, and `replicate` copies to each device.
+    place: Callable[[Array], Array] = _identity
+    replicate: Callable[[Array], Array] = _identity
     # Recompute each layer in the backward pass, to save memory.
     remat: bool = False

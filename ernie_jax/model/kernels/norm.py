@@ -1,4 +1,4 @@
-"""Layer normalization that keeps little for its gradient."""
+"""Layer normalization that saves few intermediates for the backward pass."""
 
 from functools import partial
 
@@ -13,22 +13,22 @@ Vector = Float[Array, " width"]
 
 
 def across(by_token: Array, like: Array) -> Array:
-    """One value a token, repeated along the last axis, in the form that kernels accept too."""
+    """Broadcasts one value per token along the last axis, in a way that Pallas also accepts."""
     return jax.lax.broadcast_in_dim(by_token, like.shape, range(like.ndim - 1))
 
 
 def normalize(x: Array, epsilon: float) -> tuple[Array, Array]:
-    """In float32: `x` with mean 0 and variance 1, and the factor that scaled each token."""
+    """Returns `x` with mean 0 and variance 1, and each token's 1 / std, both in float32."""
     x = x.astype(jnp.float32)
     centred = x - across(_mean(x), x)
-    factor = jax.lax.rsqrt(_mean(centred * centred) + epsilon)
-    return centred * across(factor, x), factor
+    inv_std = jax.lax.rsqrt(_mean(centred * centred) + epsilon)
+    return centred * across(inv_std, x), inv_std
 
 
-def normalize_gradient(gradient: Array, normal: Array, factor: Array) -> Array:
-    """From the gradient of `normalize`'s first result to that of its input."""
-    mean, along = (across(_mean(x), x) for x in (gradient, gradient * normal))
-    return across(factor, normal) * (gradient - mean - normal * along)
+def normalize_gradient(gradient: Array, normed: Array, inv_std: Array) -> Array:
+    """Returns the gradient of `normalize`'s input, given the gradient of its first result."""
+    mean, projection = (across(_mean(x), x) for x in (gradient, gradient * normed))
+    return across(inv_std, normed) * (gradient - mean - normed * projection)
 
 
 def _mean(x: Array) -> Array:
@@ -43,15 +43,15 @@ def layer_norm(x: States, scale: Vector, bias: Vector, epsilon: float) -> States
 def _forward(
     x: Array, scale: Array, bias: Array, epsilon: float
 ) -> tuple[Array, tuple[Array, ...]]:
-    normal, factor = normalize(x, epsilon)
-    return (normal * scale + bias).astype(x.dtype), (normal.astype(x.dtype), factor, scale)
+    normed, inv_std = normalize(x, epsilon)
+    return (normed * scale + bias).astype(x.dtype), (normed.astype(x.dtype), inv_std, scale)
 
 
 def _backward(epsilon: float, saved: tuple[Array, ...], gradient: Array) -> tuple[Array, ...]:
-    normal, factor, scale = saved
-    wide, normal = gradient.astype(jnp.float32), normal.astype(jnp.float32)
-    dx = normalize_gradient(wide * scale, normal, factor)
-    return dx.astype(gradient.dtype), (wide * normal).sum((0, 1)), wide.sum((0, 1))
+    normed, inv_std, scale = saved
+    dy, normed = gradient.astype(jnp.float32), normed.astype(jnp.float32)
+    dx = normalize_gradient(dy * scale, normed, inv_std)
+    return dx.astype(gradient.dtype), (dy * normed).sum((0, 1)), dy.sum((0, 1))
 
 
 layer_norm.defvjp(_forward, _backward)
@@ -65,7 +65,7 @@ def add_norm(
     rate: float,
     epsilon: float,
 ) -> States:
-    """How a sublayer ends: its bias, dropout, the residual and the norm."""
+    """Ends a sublayer: applies its bias and dropout, adds the residual, and normalizes."""
     update_bias, scale, bias = weights
     update = dropout(update + update_bias.astype(x.dtype), rng, rate)
     return layer_norm(x + update, scale, bias, epsilon)

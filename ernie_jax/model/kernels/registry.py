@@ -1,4 +1,4 @@
-"""Which kernels serve which hardware."""
+"""The attention kernels, and the hardware and shapes that each supports."""
 
 import importlib
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from ernie_jax.model.kernels import attention
 
 
 class Setting(NamedTuple):
-    """What a kernel may depend on."""
+    """The hardware and shapes that decide whether a kernel can be used."""
 
     platform: str
     capability: float  # A CUDA device's compute capability, else 0.
@@ -27,7 +27,7 @@ class Setting(NamedTuple):
 class Kernel:
     name: str
     attend: Callable[..., Array]
-    # Why it cannot serve a setting, if it cannot.
+    # Returns why the kernel does not support a setting, or None if it does.
     unsupported_reason: Callable[[Setting], str | None]
     # Fused forms of the work between matrix products. None leaves it to the compiler.
     add_norm: Callable[..., Array] | None = None
@@ -35,13 +35,11 @@ class Kernel:
 
 
 def _hopper(module: str, function: str) -> Callable[..., Array]:
-    """Imported when first traced, since Mosaic GPU is slow to import."""
+    """Returns a kernel that is imported when first traced, since Mosaic GPU is slow to import."""
 
     def call(*arguments: Any) -> Array:
-        found = getattr(
-            importlib.import_module(f"ernie_jax.model.kernels.hopper.{module}"), function
-        )
-        result: Array = found(*arguments)
+        kernels = importlib.import_module(f"ernie_jax.model.kernels.hopper.{module}")
+        result: Array = getattr(kernels, function)(*arguments)
         return result
 
     return call
@@ -50,13 +48,13 @@ def _hopper(module: str, function: str) -> Callable[..., Array]:
 def _hopper_attention(
     q: Array, k: Array, v: Array, segments: Array, window: int | None = None
 ) -> Array:
-    """A local layer is a batch of short masked rows, at which cuDNN loses little."""
+    """Leaves sliding-window layers to cuDNN, which is nearly as fast on their short blocks."""
     if window:
         return attention.cudnn(q, k, v, segments, window)
     return _hopper("attention", "attend")(q, k, v, segments)
 
 
-def _hopper_objection(setting: Setting) -> str | None:
+def _check_hopper(setting: Setting) -> str | None:
     if setting.capability != 9 or setting.dtype != "bfloat16":
         return "it needs an H100 or H200 and bfloat16"
     # Mosaic GPU changes between releases, and these kernels are written for this one.
@@ -66,14 +64,14 @@ def _hopper_objection(setting: Setting) -> str | None:
         return "it needs heads of size 64 and a width that is a multiple of 256"
     if setting.length % 64 or setting.length > 512:
         return "it needs SEQ_LEN to be 64, 128, ... 512"
-    # `plan` asks about hardware that is not here.
-    is_here = getattr(jax.local_devices()[0], "compute_capability", "") == "9.0"
-    if is_here and not _hopper("trial", "is_sound")(setting.length, setting.encoder.heads):
+    # `plan` may ask about hardware that this machine does not have.
+    is_local = getattr(jax.local_devices()[0], "compute_capability", "") == "9.0"
+    if is_local and not _hopper("trial", "is_correct")(setting.length, setting.encoder.heads):
         return "its results are wrong with this CUDA compiler"
     return None
 
 
-def _cudnn_objection(setting: Setting) -> str | None:
+def _check_cudnn(setting: Setting) -> str | None:
     if setting.capability < 8:
         return "it needs an NVIDIA GPU, Ampere or newer"
     if setting.dtype != "bfloat16":
@@ -83,24 +81,24 @@ def _cudnn_objection(setting: Setting) -> str | None:
     return None
 
 
-def _splash_objection(setting: Setting) -> str | None:
+def _check_splash(setting: Setting) -> str | None:
     if setting.platform != "tpu":
         return "it needs a TPU"
     return "it needs SEQ_LEN to be a multiple of 128" if setting.length % 128 else None
 
 
-# The first that serves is the default. "hopper" is used only by name, until it has passed all its
-# checks on a GPU.
+# The first supported kernel is the default. "hopper" is used only when named, until it has passed
+# all its checks on a GPU.
 KERNELS = (
-    Kernel("cudnn", attention.cudnn, _cudnn_objection),
+    Kernel("cudnn", attention.cudnn, _check_cudnn),
     Kernel(
         "hopper",
         _hopper_attention,
-        _hopper_objection,
+        _check_hopper,
         add_norm=_hopper("tokenwise", "add_norm"),
         gelu=_hopper("tokenwise", "gelu"),
     ),
-    Kernel("splash", attention.splash, _splash_objection),
+    Kernel("splash", attention.splash, _check_splash),
     Kernel("xla", attention.plain, lambda setting: None),
 )
 
@@ -110,7 +108,7 @@ def supported(setting: Setting) -> list[Kernel]:
 
 
 def choose(setting: Setting, name: str | None = None) -> Kernel:
-    """The fastest kernel that serves the setting, or the one named."""
+    """Returns the named kernel, or by default the fastest one that supports the setting."""
     if name is None:
         return next(kernel for kernel in KERNELS if not kernel.unsupported_reason(setting))
     kernels = {kernel.name: kernel for kernel in KERNELS}

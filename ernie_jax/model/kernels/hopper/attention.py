@@ -1,9 +1,9 @@
 """Flash attention for packed rows of up to 512 tokens and heads of size 64.
 
-One thread block serves one head of one row. Two of the head's arrays stay whole in shared
-memory; each warpgroup takes 64 tokens of the others in registers and sweeps over only the
-blocks that share an example with them. The forward pass and both halves of the backward pass
-are that same sweep.
+One thread block computes one head of one row. Two of the head's arrays are resident in shared
+memory. Each warpgroup holds a tile of 64 tokens of the others in registers, and sweeps over only
+the blocks that share an example with that tile. The forward pass and both halves of the backward
+pass use this same sweep.
 """
 
 import itertools
@@ -22,7 +22,7 @@ from jaxtyping import Array
 from ernie_jax.model.kernels.norm import across
 
 HEAD_SIZE = 64
-_OWN = 64  # The tokens that a warpgroup holds: the height of one matrix instruction.
+_ROWS = 64  # A warpgroup's tokens: the height of one matrix instruction.
 _SCALE = HEAD_SIZE**-0.5
 _TO_BASE_2 = _SCALE * math.log2(math.e)
 _TILE = plgpu.Layout.WGMMA
@@ -31,7 +31,7 @@ _BY_ROW, _BY_COLUMN = _TILE.reduce(1), _TILE.reduce(0)
 
 class Tiling(NamedTuple):
     warpgroups: int
-    block: int  # The resident tokens in one turn of the sweep.
+    block: int  # The number of resident tokens in one step of the sweep.
     # Whether the blocks that need no mask get a loop of their own.
     split: bool = False
 
@@ -40,7 +40,7 @@ _FORWARD, _QUERIES, _KEYS = Tiling(4, 64), Tiling(2, 128), Tiling(2, 128)
 
 
 def attend(q: Array, k: Array, v: Array, segments: Array) -> Array:
-    """Each example's tokens must be next to each other."""
+    """Computes attention within each example. An example's tokens must be contiguous."""
     index = lax.broadcasted_iota(jnp.int32, segments.shape, 1)
     starts = lax.cummax(jnp.where(segments != jnp.roll(segments, 1, 1), index, 0), 1)
     is_last = segments != jnp.roll(segments, -1, 1)
@@ -63,8 +63,8 @@ def _forward(q: Array, k: Array, v: Array, bounds: Any) -> tuple[Array, Any]:
 @jax.jit
 def _backward(saved: Any, d_out: Array) -> tuple[Array, Array, Array, None]:
     q, k, v, out, log_sum, bounds = saved
-    own = [q, d_out, out, log_sum]
-    dq, delta = _launch(_query_gradients, _QUERIES, bounds, [k, v], own, [q, log_sum])
+    streamed = [q, d_out, out, log_sum]
+    dq, delta = _launch(_query_gradients, _QUERIES, bounds, [k, v], streamed, [q, log_sum])
     dk, dv = _launch(_key_gradients, _KEYS, bounds, [q, d_out, log_sum, delta], [k, v], [k, v])
     return dq, dk, dv, None
 
@@ -73,21 +73,23 @@ _attend.defvjp(_forward, _backward)
 
 
 def _outputs(sweep: Callable[..., Any], q: Array) -> tuple[Array, Array]:
-    def turn(carry: Any, mask: Callable[[Array], Array], k: Any, v: Any) -> Any:
-        out, peak, total = carry
+    def step(carry: Any, mask: Callable[[Array], Array], k: Any, v: Any) -> Any:
+        out, row_max, total = carry
         (scores,) = _products((q, k))
         scores = mask(scores)
-        new_peak = jnp.maximum(peak, scores.max(1) * _TO_BASE_2)
-        fade = jnp.exp2(peak - new_peak)
-        weights = jnp.exp2(scores * _TO_BASE_2 - across(new_peak, scores))
-        total = total * fade + weights.sum(1)
-        (out,) = _accumulate((out * across(fade, out), weights, v))
-        return out, new_peak, total
+        new_max = jnp.maximum(row_max, scores.max(1) * _TO_BASE_2)
+        rescale = jnp.exp2(row_max - new_max)
+        weights = jnp.exp2(scores * _TO_BASE_2 - across(new_max, scores))
+        total = total * rescale + weights.sum(1)
+        (out,) = _accumulate((out * across(rescale, out), weights, v))
+        return out, new_max, total
 
-    # A finite start keeps a token whose first block is all masked from making NaN.
-    peak, total = (plgpu.layout_cast(jnp.full(_OWN, x, jnp.float32), _BY_ROW) for x in (-1e30, 0))
-    out, peak, total = sweep(turn, (_zeros(), peak, total))
-    return out * across(1 / total, out), peak + jnp.log2(total)
+    # A finite initial maximum avoids NaN for a token whose first block is fully masked.
+    row_max, total = (
+        plgpu.layout_cast(jnp.full(_ROWS, x, jnp.float32), _BY_ROW) for x in (-1e30, 0)
+    )
+    out, row_max, total = sweep(step, (_zeros(), row_max, total))
+    return out * across(1 / total, out), row_max + jnp.log2(total)
 
 
 def _query_gradients(
@@ -95,18 +97,18 @@ def _query_gradients(
 ) -> tuple[Array, Array]:
     delta = (out.astype(jnp.float32) * d_out.astype(jnp.float32)).sum(1)
 
-    def turn(dq: Array, mask: Callable[[Array], Array], k: Any, v: Any) -> Array:
+    def step(dq: Array, mask: Callable[[Array], Array], k: Any, v: Any) -> Array:
         scores, d_weights = _products((q, k), (d_out, v))
         weights = jnp.exp2(mask(scores) * _TO_BASE_2 - across(log_sum, scores))
         return _accumulate((dq, weights * (d_weights - across(delta, scores)), k))[0]
 
-    return sweep(turn, _zeros()) * _SCALE, delta
+    return sweep(step, _zeros()) * _SCALE, delta
 
 
 def _key_gradients(sweep: Callable[..., Any], k: Array, v: Array) -> tuple[Array, Array]:
-    """Everything is transposed here: rows are keys, and columns are queries."""
+    """Returns the keys' and values' gradients. Scores are transposed: rows are keys."""
 
-    def turn(carry: Any, mask: Callable[[Array], Array], q: Any, d_out: Any, *by_query: Any) -> Any:
+    def step(carry: Any, mask: Callable[[Array], Array], q: Any, d_out: Any, *by_query: Any) -> Any:
         dk, dv = carry
         scores, d_weights = _products((k, q), (v, d_out))
         log_sum, delta = (
@@ -116,7 +118,7 @@ def _key_gradients(sweep: Callable[..., Any], k: Array, v: Array) -> tuple[Array
         weights = jnp.exp2(mask(scores) * _TO_BASE_2 - log_sum)
         return _accumulate((dk, weights * (d_weights - delta), q), (dv, weights, d_out))
 
-    dk, dv = sweep(turn, (_zeros(), _zeros()))
+    dk, dv = sweep(step, (_zeros(), _zeros()))
     return dk * _SCALE, dv
 
 
@@ -125,12 +127,12 @@ def _launch(
     tiling: Tiling,
     bounds: tuple[Array, Array],
     resident: list[Array],
-    own: list[Array],
+    streamed: list[Array],
     results: list[Any],
 ) -> Any:
-    """Calls `body(sweep, *own)` on every 64 tokens of every head, and stores what it returns."""
-    rows, length, heads, _ = own[0].shape
-    block, groups = math.gcd(tiling.block, length), min(tiling.warpgroups, length // _OWN)
+    """Calls `body(sweep, *streamed)` on every 64 tokens of every head, and stores the results."""
+    rows, length, heads, _ = streamed[0].shape
+    block, groups = math.gcd(tiling.block, length), min(tiling.warpgroups, length // _ROWS)
     blocks = length // block
     tiled = plgpu.TilingTransform((8, HEAD_SIZE)), plgpu.SwizzleTransform(128)
     shared = [
@@ -150,17 +152,17 @@ def _launch(
         kernel_name=f"attention{body.__name__}",
         # Only the copy engine writes shared memory, so loads need no barriers.
         compiler_params=plgpu.CompilerParams(approx_math=True, unsafe_no_auto_barriers=True),
-    )(bounds, resident, own)
+    )(bounds, resident, streamed)
 
 
 def _kernel(
-    body: Callable[..., Any], tiling: Tiling, bounds: Any, resident: Any, own: Any, *refs: Any
+    body: Callable[..., Any], tiling: Tiling, bounds: Any, resident: Any, streamed: Any, *refs: Any
 ) -> None:
     *results, shared, arrived = refs
     row, head, group = map(lax.axis_index, ("row", "head", "group"))
-    (groups, block, split), length = tiling, own[0].shape[1]
+    (groups, block, split), length = tiling, streamed[0].shape[1]
 
-    def part(ref: Any, start: Any, size: int) -> Any:
+    def view(ref: Any, start: Any, size: int) -> Any:
         tokens = pl.ds(start, size)
         return ref.at[row, tokens, head] if ref.ndim == 4 else ref.at[row, head, tokens]
 
@@ -168,49 +170,49 @@ def _kernel(
     def _() -> None:
         for j in range(length // block):
             for source, target in zip(resident, shared, strict=True):
-                plgpu.copy_gmem_to_smem(part(source, j * block, block), target.at[j], arrived.at[j])
+                plgpu.copy_gmem_to_smem(view(source, j * block, block), target.at[j], arrived.at[j])
 
     def wait(start: Any, stop: Any) -> None:
         pl.loop(start, stop)(lambda j: plgpu.barrier_wait(arrived.at[j]))
 
-    def serve(i: Array, waited: Array) -> Array:
-        first = (i * groups + group) * _OWN
-        reach = _Reach.of(bounds, row, first, block)
+    def run_tile(i: Array, waited: Array) -> Array:
+        first = (i * groups + group) * _ROWS
+        visible = _Range.of(bounds, row, first, block)
 
-        def sweep(turn: Callable[..., Any], carry: Any) -> Any:
-            def one(masked: bool, j: Array, carry: Any) -> Any:
+        def sweep(step: Callable[..., Any], carry: Any) -> Any:
+            def run_block(masked: bool, j: Array, carry: Any) -> Any:
                 # Each barrier is waited for exactly once.
                 pl.when(j >= waited)(lambda: plgpu.barrier_wait(arrived.at[j]))
-                mask = partial(reach.mask, j * block) if masked else lambda scores: scores
-                return turn(carry, mask, *(ref.at[j] for ref in shared))
+                mask = partial(visible.mask, j * block) if masked else lambda scores: scores
+                return step(carry, mask, *(ref.at[j] for ref in shared))
 
-            wait(waited, reach.edges[0])
-            edges = reach.edges if split else reach.edges[::3]
+            wait(waited, visible.edges[0])
+            edges = visible.edges if split else visible.edges[::3]
             for n, (start, stop) in enumerate(itertools.pairwise(edges)):
-                carry = lax.fori_loop(start, stop, partial(one, n != 1), carry)
+                carry = lax.fori_loop(start, stop, partial(run_block, n != 1), carry)
             return carry
 
-        values = body(sweep, *(_load(part(ref, first, _OWN)) for ref in own))
+        values = body(sweep, *(_load(view(ref, first, _ROWS)) for ref in streamed))
         for ref, value in zip(results, values, strict=True):
-            part(ref, first, _OWN)[...] = value.astype(ref.dtype)
-        return reach.edges[-1]
+            view(ref, first, _ROWS)[...] = value.astype(ref.dtype)
+        return visible.edges[-1]
 
-    turns = lax.div(length // _OWN + groups - 1 - group, groups)
-    wait(lax.fori_loop(0, turns, serve, jnp.int32(0)), length // block)
+    tiles = lax.div(length // _ROWS + groups - 1 - group, groups)
+    wait(lax.fori_loop(0, tiles, run_tile, jnp.int32(0)), length // block)
 
 
-class _Reach(NamedTuple):
-    """The tokens that a warpgroup's own may attend to."""
+class _Range(NamedTuple):
+    """The range of tokens that each token of a warpgroup's tile may attend to."""
 
     starts: Array
     ends: Array
-    # The blocks that any of them reaches lie between the outer two edges, and those that all of
-    # them reach whole lie between the inner two.
+    # Block indices. The outer two bound the blocks that any token of the tile attends to, and the
+    # inner two bound the blocks that need no mask.
     edges: tuple[Array, ...]
 
     @classmethod
-    def of(cls, bounds: Any, row: Array, first: Array, block: int) -> "_Reach":
-        (starts, ends), last = bounds, first + _OWN - 1
+    def of(cls, bounds: Any, row: Array, first: Array, block: int) -> "_Range":
+        (starts, ends), last = bounds, first + _ROWS - 1
         inner_start = lax.div(starts[row, last] + block - 1, block)
         edges = (
             lax.div(starts[row, first], block),
@@ -218,8 +220,8 @@ class _Reach(NamedTuple):
             lax.max(inner_start, lax.div(ends[row, first], block)),
             lax.div(ends[row, last] + block - 1, block),
         )
-        mine = pl.ds(first, _OWN)
-        return cls(_load(starts.at[row, mine]), _load(ends.at[row, mine]), edges)
+        tile = pl.ds(first, _ROWS)
+        return cls(_load(starts.at[row, tile]), _load(ends.at[row, tile]), edges)
 
     def mask(self, offset: Array, scores: Array) -> Array:
         column = plgpu.broadcasted_iota(jnp.int32, scores.shape, 1, layout=_TILE)
@@ -228,18 +230,18 @@ class _Reach(NamedTuple):
 
 
 def _products(*pairs: tuple[Array, Any]) -> Any:
-    """`own @ resident.T` for each pair, all in flight together."""
+    """Returns `tile @ resident.T` for each pair, with all the products running concurrently."""
 
     def run(*sums: Any) -> list[Array]:
-        for total, (own, resident) in zip(sums, pairs, strict=True):
-            plgpu.wgmma(total, own, resident.transpose((1, 0)))
+        for total, (tile, resident) in zip(sums, pairs, strict=True):
+            plgpu.wgmma(total, tile, resident.transpose((1, 0)))
         return [total[...] for total in sums]
 
-    return pl.run_scoped(run, *(plgpu.ACC((_OWN, ref.shape[0]), jnp.float32) for _, ref in pairs))
+    return pl.run_scoped(run, *(plgpu.ACC((_ROWS, ref.shape[0]), jnp.float32) for _, ref in pairs))
 
 
 def _accumulate(*triples: tuple[Array, Array, Any]) -> Any:
-    """`total + weights @ resident` for each triple."""
+    """Returns `total + weights @ resident` for each triple."""
     factors = [(weights.astype(ref.dtype), ref) for _, weights, ref in triples]
 
     def run(sums: Any) -> None:
@@ -254,7 +256,7 @@ def _load(ref: Any) -> Array:
 
 
 def _zeros() -> Array:
-    return plgpu.layout_cast(jnp.zeros((_OWN, HEAD_SIZE), jnp.float32), _TILE)
+    return plgpu.layout_cast(jnp.zeros((_ROWS, HEAD_SIZE), jnp.float32), _TILE)
 
 
 def _per_token(x: Array) -> jax.ShapeDtypeStruct:

@@ -1,4 +1,4 @@
-"""The work between matrix products, each in one pass over memory.
+"""Fused kernels for the work between matrix products, each in one pass over memory.
 
 XLA takes several passes for these, because their gradients sum both along and across tokens.
 """
@@ -18,12 +18,12 @@ from jaxtyping import Array
 from ernie_jax.model.dropout import DropoutRng, drop
 from ernie_jax.model.kernels.norm import across, normalize, normalize_gradient
 
-# A warp takes a token, and each of its threads 16 bytes at a time.
+# Each warp handles one token, and each of its threads 16 bytes at a time.
 TOKENS, UNITS = 4, 256
 _TILE = plgpu.Layout.TILED(
     plgpu.Tiling(((TOKENS, UNITS), (8,))), warp_dims=(-3,), lane_dims=(-2,), vector_dim=-1
 )
-_BY_TOKEN, _BY_UNIT = _TILE.reduce(1), _TILE.reduce(0)
+_BY_TOKEN, _BY_FEATURE = _TILE.reduce(1), _TILE.reduce(0)
 # Multiples of the 132 multiprocessors, so that none idles.
 _BLOCKS = {"forward": 132 * 12, "backward": 132 * 6, "activation": 132 * 6}
 _CHUNK = 512
@@ -37,7 +37,7 @@ def add_norm(
     rate: float,
     epsilon: float,
 ) -> Array:
-    """`norm.add_norm`."""
+    """Computes `norm.add_norm` in one kernel."""
     keys = rng.keys if rng else jnp.zeros(x.shape[:2], jnp.uint32)
     return _add_norm(x, update, weights, keys, rate if rng else 0, epsilon)
 
@@ -53,26 +53,26 @@ def _add_norm_forward(
 ) -> tuple[Array, Any]:
     def norm_forward(x: Array, update: Array, keys: Array, *weights: Array) -> Any:
         update_bias, scale, bias = weights
-        normal, factor = normalize(x + _drop(update + update_bias, keys, rate), epsilon)
-        return (normal * scale + bias, normal, factor), ()
+        normed, inv_std = normalize(x + _drop(update + update_bias, keys, rate), epsilon)
+        return (normed * scale + bias, normed, inv_std), ()
 
-    factors = jax.ShapeDtypeStruct(keys.shape, jnp.float32)
-    (y, normal, factor), _ = _launch(
-        norm_forward, [x, update, keys], weights, [x, x, factors], 0, _BLOCKS["forward"]
+    inv_stds = jax.ShapeDtypeStruct(keys.shape, jnp.float32)
+    (y, normed, inv_std), _ = _launch(
+        norm_forward, [x, update, keys], weights, [x, x, inv_stds], 0, _BLOCKS["forward"]
     )
-    return y, (normal, factor, weights[1], keys)
+    return y, (normed, inv_std, weights[1], keys)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _add_norm_backward(rate: float, epsilon: float, saved: Any, dy: Array) -> Any:
-    def norm_backward(dy: Array, normal: Array, factor: Array, keys: Array, scale: Array) -> Any:
-        dx = normalize_gradient(dy * scale, normal, factor)
+    def norm_backward(dy: Array, normed: Array, inv_std: Array, keys: Array, scale: Array) -> Any:
+        dx = normalize_gradient(dy * scale, normed, inv_std)
         d_update = _drop(dx, keys, rate)
-        return (dx, d_update), (d_update, dy * normal, dy)
+        return (dx, d_update), (d_update, dy * normed, dy)
 
-    normal, factor, scale, keys = saved
+    normed, inv_std, scale, keys = saved
     (dx, d_update), sums = _launch(
-        norm_backward, [dy, normal, factor, keys], [scale], [dy, dy], 3, _BLOCKS["backward"]
+        norm_backward, [dy, normed, inv_std, keys], [scale], [dy, dy], 3, _BLOCKS["backward"]
     )
     return dx, d_update, tuple(sums), None
 
@@ -82,7 +82,7 @@ _add_norm.defvjp(_add_norm_forward, _add_norm_backward)
 
 @jax.custom_vjp
 def gelu(x: Array, bias: Array) -> Array:
-    """The tanh form. Its forward pass is left to cuBLAS, which fuses it into the product."""
+    """Adds the bias and applies tanh GELU. cuBLAS fuses the forward pass into the product."""
     return _gelu_forward(x, bias)[0]
 
 
@@ -94,7 +94,7 @@ def _gelu_forward(x: Array, bias: Array) -> tuple[Array, Array]:
 @jax.jit
 def _gelu_backward(x: Array, dy: Array) -> tuple[Array, Array]:
     def gelu_backward(x: Array, dy: Array) -> Any:
-        dx = dy * _gelu_slope(x)
+        dx = dy * _gelu_derivative(x)
         return (dx,), (dx,)
 
     chunk = math.gcd(x.shape[-1], _CHUNK)
@@ -105,8 +105,8 @@ def _gelu_backward(x: Array, dy: Array) -> tuple[Array, Array]:
 gelu.defvjp(_gelu_forward, _gelu_backward)
 
 
-def _gelu_slope(x: Array) -> Array:
-    """By hand, since Mosaic cannot lower what autodiff makes of it."""
+def _gelu_derivative(x: Array) -> Array:
+    """Returns GELU's derivative, written by hand because Mosaic cannot lower autodiff's."""
     a, b = math.sqrt(2 / math.pi), 0.044715 * math.sqrt(2 / math.pi)
     gate = 0.5 + 0.5 * jnp.tanh(x * (a + b * x * x))
     return gate * (1 + x * (1 - gate) * (2 * a + 6 * b * x * x))
@@ -129,9 +129,9 @@ def _launch(
     blocks: int,
     chunk: int | None = None,
 ) -> tuple[list[Array], list[Array]]:
-    """Maps `body(*inputs, *weights)`, in float32, over a few tokens and `chunk` units at a time.
+    """Maps `body(*inputs, *weights)` in float32 over tiles of a few tokens by `chunk` features.
 
-    It returns tiles for `results`, and `sums` more that are added up over all tokens.
+    `body` returns a tile for each of `results`, and `sums` more that are summed over all tokens.
     """
     rows, length, width = inputs[0].shape
     chunk = chunk or width
@@ -139,18 +139,18 @@ def _launch(
     blocks = min(tiles, blocks // chunks)
 
     def kernel(inputs: Any, weights: Any, results: Any, partial_sums: Any) -> None:
-        block, units = lax.axis_index("block"), pl.ds(lax.axis_index("chunk") * chunk, chunk)
+        block, features = lax.axis_index("block"), pl.ds(lax.axis_index("chunk") * chunk, chunk)
 
-        def turn(i: Array, totals: list[Array]) -> list[Array]:
+        def step(i: Array, totals: list[Array]) -> list[Array]:
             tokens = pl.ds((i * blocks + block) * TOKENS, TOKENS)
 
             def part(ref: Any) -> Any:
-                return ref.at[tokens, units] if ref.ndim == 2 else ref.at[tokens]
+                return ref.at[tokens, features] if ref.ndim == 2 else ref.at[tokens]
 
             values = [_load(part(ref), _TILE if ref.ndim == 2 else _BY_TOKEN) for ref in inputs]
             for ref in weights:
                 values.append(
-                    lax.broadcast_in_dim(_load(ref.at[units], _BY_UNIT), (TOKENS, chunk), [1])
+                    lax.broadcast_in_dim(_load(ref.at[features], _BY_FEATURE), (TOKENS, chunk), [1])
                 )
             outputs, terms = body(*values)
             for ref, value in zip(results, outputs, strict=True):
@@ -158,9 +158,9 @@ def _launch(
             return [total + term for total, term in zip(totals, terms, strict=True)]
 
         zeros = [plgpu.layout_cast(jnp.zeros((TOKENS, chunk), jnp.float32), _TILE)] * sums
-        totals = lax.fori_loop(0, lax.div(tiles + blocks - 1 - block, blocks), turn, zeros)
+        totals = lax.fori_loop(0, lax.div(tiles + blocks - 1 - block, blocks), step, zeros)
         for n, total in enumerate(totals):
-            partial_sums[0][n, block, :, units] = total
+            partial_sums[0][n, block, :, features] = total
 
     flat = [jax.ShapeDtypeStruct((rows * length, *x.shape[2:]), x.dtype) for x in results]
     outputs, partial_sums = plgpu.kernel(
