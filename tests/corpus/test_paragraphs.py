@@ -1,7 +1,9 @@
 """Paragraphs, which sentence reordering shuffles."""
 
 import numpy as np
+from tokenizers import ByteLevelBPETokenizer
 
+import ernie_jax
 from ernie_jax.corpus.annotate.sentences import split_paragraphs
 from ernie_jax.tasks.structure_aware.sentence_reordering import ShuffledPassages
 
@@ -21,3 +23,12 @@ def test_reordering_takes_whole_paragraphs(corpus, documents):
         spans = ShuffledPassages(3).draw(shard, 128, 0).spans
         bounds = shard.sentences[shard.paragraphs]
         assert np.isin([spans[..., 0].min(1), spans[..., 1].max(1)], bounds).all()
+
+
+def test_a_tokenizer_that_shows_line_ends_gets_no_paragraphs(documents, text_file, tmp_path):
+    tokenizer, special = ByteLevelBPETokenizer(), ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+    tokenizer.train_from_iterator([d.text for d in documents], 400, special_tokens=special)
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    corpus = ernie_jax.prepare(text_file, tmp_path / "corpus", tokenizer=tmp_path, workers=1)
+    shard = corpus.shards["train"][0].open()
+    assert np.array_equal(shard.paragraphs, shard.documents)

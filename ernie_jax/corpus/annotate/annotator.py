@@ -67,6 +67,8 @@ def annotate_text(
 ) -> Shard:
     key = key_of(documents[0].text)
     sentences, firsts, paragraphs = sentences_of(documents)
+    if fitted.vocabulary.keeps_line_ends:
+        paragraphs = firsts  # Its tokens would show which piece opens or ends a paragraph.
     pairs = list(discourse.mine_pairs(sentences, firsts, fitted.marker_rates, key))
     titles = [document.title for document in documents] if stand_in else []
     extras = [text + "\n" for text in [*(pair.second for pair in pairs), *titles]]

@@ -103,6 +103,11 @@ class Vocabulary:
         return [token for _, token in sorted(by_id.items()) if not token.special]
 
     @cached_property
+    def keeps_line_ends(self) -> bool:
+        """Whether a corpus's token ids tell a line end from a space, as ModernBERT's do."""
+        return not self.single_spaced and self.encode("a.\nThe") != self.encode("a. The")
+
+    @cached_property
     def single_spaced(self) -> bool:
         """Whether white space is collapsed before encoding, so that all sentences start alike."""
         steps: Any = self.tokenizer.pre_tokenizer
