@@ -1,18 +1,16 @@
 """Files that are not tables with a header: SQuAD's JSON, GLUE's CoLA, CoNLL and plain text."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from ernie_jax.adapt import conll
 from ernie_jax.errors import UserError
 from ernie_jax.io import lines
 from ernie_jax.io.tables import formats, json_rows
-from ernie_jax.io.tables.columns import Column
+from ernie_jax.io.tables.columns import Column, Records
 
-Records = Iterator[tuple[str, dict[str, Any]]]
 Reader = Callable[[Path, str], Records]
 
 _COLA = re.compile(r"[a-z][\w-]+\t([01])\t[*?]*\t([^\t]+)")

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from ernie_jax.adapt import published
@@ -11,6 +10,7 @@ from ernie_jax.errors import UserError
 from ernie_jax.io import files, lines
 from ernie_jax.io.tables import columns, delimited, formats, headers
 from ernie_jax.io.tables.columns import Column, MissingColumn
+from ernie_jax.io.tables.memory import InMemory, Source, open_source
 
 Layout = Literal["texts", "words", "questions", "sequences"]
 
@@ -69,38 +69,34 @@ class Row(NamedTuple):
 
 
 class Table:
+    """A table in any format, from a file or from memory, whose columns are found by name."""
+
     def __init__(
         self,
-        name: str | Path,
+        source: Source,
         encoding: str,
         layout: Layout | None,
         named: Sequence[str] = (),
         likely: Sequence[str] = (),
         verbatim: bool = False,
     ) -> None:
-        """The header is found by the columns that the user `named`, or by `likely` ones.
+        """A file's header is found by the columns that the user `named`, or by `likely` ones.
 
         With `verbatim`, `rows` gives every row as it is written, or refuses the file.
         """
-        self.path, self._encoding, self._verbatim = files.existing_file(name), encoding, verbatim
-        self._most_texts = len(likely) or 2 - verbatim
-        lines.require_encoding(encoding)
-        known = Column(("text", *named, *likely, *_KNOWN), "--text-field")
-        by_number = bool(named) and all(map(str.isdecimal, named))
-        may_be_conll = layout in (None, "words") and not by_number
-        reader = published.reader_for(self.path, encoding, known, may_be_conll, verbatim)
-        self._reader = None if by_number and reader is published.read_plain_lines else reader
+        self._encoding, self._verbatim = encoding, verbatim
+        self._max_texts = len(likely) or 2 - verbatim
+        self._reader: published.Reader | None = None
         self._header: headers.Header | None = None
-        if self._reader:
-            where, record = next(self._reader(self.path, encoding), ("", {}))
-            self._where, self.names = where, list(record)
-        elif lines.suffix_of(self.path) in formats.SUFFIXES - formats.DELIMITED:
-            self._where, self.names = formats.read_names(self.path, encoding)
+        source = open_source(source, "The input")
+        self._memory = source if isinstance(source, InMemory) else None
+        if isinstance(source, InMemory):
+            self.name, (self._where, self.names) = source.name, source.column_names()
         else:
-            self._header = header = self._find_header(known, named, by_number)
-            self._where, self.names = f"{self.path}, line {header.line or 1}", header.cells
+            self.name, self.path = str(source), files.existing_file(source)
+            self._where, self.names = self._open_file(layout, named, likely)
         if not self.names:
-            raise UserError(f"{name} is empty.")
+            raise UserError(f"{self.name} is empty.")
 
     def find(
         self, layout: Layout | None, texts: Sequence[str], label: str | None, scores: bool = False
@@ -155,23 +151,44 @@ class Table:
         wanted += [Column((fields.label,)) if fields.label else Column((), required=False)]
         wanted += [Column(names, required=False) for names in (_IDS, ("answer_start",))]
         wanted += [Column((name,), required=False) for name in keep]
-        if self._reader:
-            rows: columns.Rows = (
-                (where, [name and record[name] for name in columns.choose(wanted, record, where)])
-                for where, record in self._reader(self.path, self._encoding)
-            )
-        elif self._header:
-            how = self._encoding, self._verbatim, self._header
-            rows = delimited.read_delimited(self.path, wanted, *how)
-        else:
-            rows = formats.read_rows(self.path, wanted, self._encoding, self._verbatim)
-        classes, count = formats.class_names(self.path, fields.label), len(fields.texts)
+        rows, classes = self._read(wanted, fields.label)
+        count = len(fields.texts)
         for where, cells in rows:
             label, id, answer_start, *kept = cells[count:]
             label = _named(label, classes) if classes else label
             yield Row(
                 where, cells[:count], label, id, answer_start, dict(zip(keep, kept, strict=True))
             )
+
+    def _read(self, wanted: Sequence[Column], label: str | None) -> tuple[columns.Rows, list[str]]:
+        """Returns the rows, and the names of the label's classes if the table stores them."""
+        if self._memory:
+            return self._memory.read(wanted), self._memory.class_names.get(label or "", [])
+        path, encoding, verbatim = self.path, self._encoding, self._verbatim
+        if self._reader:
+            return columns.select(self._reader(path, encoding), wanted), []
+        if self._header:
+            return delimited.read_delimited(path, wanted, encoding, verbatim, self._header), []
+        return formats.read_rows(path, wanted, encoding, verbatim), formats.class_names(path, label)
+
+    def _open_file(
+        self, layout: Layout | None, named: Sequence[str], likely: Sequence[str]
+    ) -> tuple[str, list[str]]:
+        """Detects the file's format. Returns where it names its columns, and their names."""
+        path, encoding = self.path, self._encoding
+        lines.require_encoding(encoding)
+        known = Column(("text", *named, *likely, *_KNOWN), "--text-field")
+        by_number = bool(named) and all(map(str.isdecimal, named))
+        may_be_conll = layout in (None, "words") and not by_number
+        reader = published.reader_for(path, encoding, known, may_be_conll, self._verbatim)
+        self._reader = None if by_number and reader is published.read_plain_lines else reader
+        if self._reader:
+            where, record = next(self._reader(path, encoding), ("", {}))
+            return where, list(record)
+        if lines.suffix_of(path) in formats.SUFFIXES - formats.DELIMITED:
+            return formats.read_names(path, encoding)
+        self._header = header = self._find_header(known, named, by_number)
+        return f"{path}, line {header.line or 1}", header.cells
 
     def _find_header(self, known: Column, named: Sequence[str], by_number: bool) -> headers.Header:
         opening = headers.take_opening(lines.read_lines(self.path, self._encoding))
@@ -203,7 +220,7 @@ class Table:
 
     def _no_header(self, opening: Sequence[str]) -> UserError:
         """Survey questions make a header that reads as prose, so names are offered too."""
-        texts, others = headers.texts_and_others(opening, self._most_texts)
+        texts, others = headers.texts_and_others(opening, self._max_texts)
         flags = [f"--text-field {number}" for number in texts]
         flags += [f"--label-field {number}" for number in others[-1:] if not self._verbatim]
         return UserError(

@@ -14,8 +14,9 @@ app = typer.Typer()
 
 # JSON allows these in a string, but `splitlines` and its like would break the row there.
 _LINE_ENDS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+_HUB = "hf:NAME[:CONFIG][@SPLIT]"
 
-Texts = Annotated[str, Argument(help="A table, or plain text with one text a line.")]
+Texts = Annotated[str, Argument(help=f"A table, plain text with one text a line, or {_HUB}.")]
 TextFields = Annotated[
     list[str] | None, Option(help="The text's column, by name or number; twice for a pair.")
 ]
@@ -43,9 +44,15 @@ def _thresholds(given: list[str]) -> dict[str, float]:
 @app.command()
 def finetune(
     model: Model,
-    train: Annotated[str, Option(metavar="FILE", help="Labelled examples to learn from.")],
-    dev: Annotated[str, Option(metavar="FILE", help="Those that choose the best epoch.")],
+    train: Annotated[
+        str,
+        Option(metavar="FILE", help=f"Labelled examples to learn from, or {_HUB}."),
+    ],
     out: Out,
+    dev: Annotated[
+        str | None,
+        Option(metavar="FILE", help="Examples that choose the best epoch; by default held out."),
+    ] = None,
     method: Annotated[
         str | None, Option(metavar="head|dpt|prompt|mle|cont", help="By default a new head.")
     ] = None,
@@ -157,13 +164,15 @@ def predict(
     gin: Bindings = None,
 ) -> None:
     """Print a tuned model's answer for each row, as JSON Lines."""
-    chosen = {"beams": beams, "top_p": top_p}
-    bindings = [f"Decoding.{name} = {value}" for name, value in chosen.items() if value is not None]
-    loaded = ernie_jax.load(
-        tuned, model=model, gin_files=gin_file or (), gin_bindings=[*bindings, *(gin or ())]
-    )
-    for part in loaded.predict_chunks(file, text_field or (), keep or (), encoding, all_scores):
-        lines = "\n".join(json.dumps(one, ensure_ascii=False, default=str) for one in part)
+    from ernie_jax.workflows.predict import predict_chunks  # Imports JAX, which --help must not.
+
+    flags = {"beams": beams, "top_p": top_p}
+    bindings = [f"Decoding.{name} = {value}" for name, value in flags.items() if value is not None]
+    settings = gin_file or (), [*bindings, *(gin or ())]
+    for chunk in predict_chunks(
+        tuned, file, model, text_field or (), keep or (), encoding, all_scores, *settings
+    ):
+        lines = "\n".join(json.dumps(row, ensure_ascii=False, default=str) for row in chunk)
         print(lines.translate(_LINE_ENDS))
 
 

@@ -1,4 +1,4 @@
-"""`meta-prompt`: a pool of texts to a soft prompt that few-shot tuning can start from."""
+"""`meta_prompt` pre-trains a soft prompt on a pool of texts, for few-shot tuning to start from."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
@@ -21,6 +21,7 @@ from ernie_jax.adapt.prompts.soft import Prompted
 from ernie_jax.adapt.sources import as_list
 from ernie_jax.adapt.tuning import starting_model, tuning_folder
 from ernie_jax.errors import require, require_among, require_at_least
+from ernie_jax.io.tables.memory import Source, open_source
 from ernie_jax.report.terminal import Terminal
 from ernie_jax.settings import gin_config
 from ernie_jax.settings.downstream import configure
@@ -35,7 +36,7 @@ METHODS = ("maml", "first-order", "ppt")
 
 def meta_prompt(
     model: str | Path,
-    pool: str | Path,
+    pool: Source,
     out: str | Path,
     *,
     method: str = "maml",
@@ -55,10 +56,39 @@ def meta_prompt(
     callbacks: Callbacks = (),
     quiet: bool = False,
 ) -> Scores:
-    """Pre-trains a prompt for `model` in the folder `out`, or resumes there.
+    """Pre-trains a soft prompt for `finetune(method="prompt")` to start from.
 
-    `pool` is a labelled file, or raw text for the tuned classifier `labeller` to label.
-    Returns the prompt's scores on a held-out part of the pool.
+    After an interruption, the same call resumes.
+
+    Args:
+        model: A run, an exported folder or a Hugging Face name.
+        pool: Labelled texts, or raw ones if there is a `labeller`: a file;
+            `hf:NAME[:CONFIG][@SPLIT]` (the train split by default); or rows in memory, as an
+            iterable of dictionaries, a pandas or Arrow table, or a `datasets` data set.
+        out: The folder of the prompt.
+        method: "maml", "first-order" (MAML without second derivatives) or "ppt" (plain training).
+        clustering: How the pool is split into tasks: "kmeans", "lda", "random" or "label".
+        tasks: The number of tasks, unless there is one for each label.
+        embedder: The model whose vectors k-means clusters; by default, `model`.
+        labeller: A tuned classifier that labels the pool.
+        threshold: The probability that the labeller's answer must exceed for a text to be used.
+            By default it is halfway from a uniform guess to 1.
+        thresholds: Thresholds for single labels, which override `threshold`.
+        names: The words that stand for each label; by default, the label.
+        epochs: The number of epochs; by default 3.
+        text_field: The text's column, or a pair's two, by name or by number from 1.
+        label_field: The label's column. Both kinds of column are by default found by their names.
+        encoding: The encoding of text files.
+        gin_files: Gin files to load after the default ones.
+        gin_bindings: Settings that override those files, such as `{"SEQ_LEN": 128}`.
+        callbacks: Callbacks that receive the metrics of each training step.
+        quiet: Whether to print nothing.
+
+    Returns:
+        The prompt's metrics by name, on a held-out part of the pool.
+
+    Raises:
+        UserError: If an argument or a row is bad, or the pool is too small.
     """
     require_among("--method", method, METHODS)
     require_among("--clustering", clustering, pools.CLUSTERINGS)
@@ -66,6 +96,7 @@ def meta_prompt(
     require(bool(labeller) or not (threshold or thresholds), "--threshold needs --labeller.")
     require(not (labeller and label_field), "Give --labeller or --label-field, not both.")
     require(not embedder or clustering == "kmeans", "--embedder is for --clustering kmeans.")
+    pool = open_source(pool, "The pool")
     folder, terminal, base = tuning_folder(out), Terminal(quiet), open_model(model)
     start, gin = starting_model(base, Prompted), (gin_files, gin_bindings)
     setup = configure(start, *gin, MetaPrompted.defaults())
@@ -74,13 +105,13 @@ def meta_prompt(
     if labeller:
         tuned = require_tuned(open_model_or_prompt(labeller))
         classifier = Labeller(tuned, threshold, thresholds or {})
-        by_label(options.names, classifier.labels, "--name")  # Before the long work.
+        by_label(options.names, classifier.labels, "--name")  # Fails before labelling starts.
         terminal.progress("Labelling", 0, 1)
         task = classifier.label(
             on_devices(tuned, (), (), Terminal(True)), pool, columns, encoding, seed
         )
     else:
-        task = LabelledData.read(pool, pool, "classification", columns, label_field, encoding)
+        task = LabelledData.read(pool, None, "classification", columns, label_field, encoding)
     train, dev = pools.split(task.train)
     kind = Prompted.from_context(
         MethodContext(task.kind, train, setup.tokenizer, setup.methods, options)
@@ -90,7 +121,7 @@ def meta_prompt(
     require(len(train) >= size, f"{count} tasks need {size} examples; the pool has {len(train)}.")
 
     if method == "ppt":
-        # As many examples a step as meta-learning has.
+        # Each step has as many examples as a step of meta-learning.
         setup = configure(start, *gin, Prompted.defaults() | {"BATCH_SIZE": size})
         epochs = epochs or (None if setup.run.steps else USUAL_EPOCHS)
     else:
@@ -99,8 +130,8 @@ def meta_prompt(
         clusters = pools.cluster(train, clustering, count, seed, vectors)
         train = pools.in_tasks(train, clusters, 2 * meta.examples)
         sizes = np.bincount([example.task for example in train])
-        more: dict[str, Any] = {"first_order": method == "first-order", "tasks": len(sizes)}
-        kind = MetaPrompted(**asdict(kind), **asdict(meta), **more)
+        maml: dict[str, Any] = {"first_order": method == "first-order", "tasks": len(sizes)}
+        kind = MetaPrompted(**asdict(kind), **asdict(meta), **maml)
         terminal.table([("task sizes", ", ".join(map(str, sizes)))])
 
     task = replace(task, kind=kind, train=train, dev=dev)

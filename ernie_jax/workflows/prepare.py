@@ -1,4 +1,4 @@
-"""`prepare`: text to a corpus."""
+"""`prepare` turns text into a corpus."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,11 +10,13 @@ import joblib
 from ernie_jax.corpus.annotate.entities import EntityFinder
 from ernie_jax.corpus.build import pipeline, readers, workspace
 from ernie_jax.corpus.build.inputs import find_inputs
-from ernie_jax.corpus.store import TRAIN, VALIDATION, Corpus
+from ernie_jax.corpus.store import TRAIN, Corpus
 from ernie_jax.corpus.tokenize.pretrained import load_vocabulary
 from ernie_jax.errors import Interrupted, UserError
 from ernie_jax.io import files
 from ernie_jax.io.model_files import ModelFiles
+from ernie_jax.io.tables.memory import Source
+from ernie_jax.report import corpus_display
 from ernie_jax.report.terminal import Terminal
 from ernie_jax.settings import gin_config
 from ernie_jax.tasks.catalog import SEVEN
@@ -23,7 +25,7 @@ _RULES = "the built-in rules"
 
 
 def prepare(
-    inputs: str | Path | Sequence[str | Path],
+    inputs: Source,
     out: str | Path,
     *,
     vocab_size: int | None = None,
@@ -34,7 +36,7 @@ def prepare(
     entity_field: str | None = None,
     spacy: str | Path | None = None,
     entity_rules: bool = False,
-    validation: str | Path | None = None,
+    validation: Source | None = None,
     limit: int | None = None,
     keep_repeats: bool = False,
     workers: int | None = None,
@@ -47,29 +49,60 @@ def prepare(
     gin_bindings: gin_config.Bindings = (),
     quiet: bool = False,
 ) -> Corpus:
-    """Tokenizes and annotates `inputs` (files, folders, globs or `tfds:NAME`) into `out`.
+    """Tokenizes and annotates text, and writes it as a corpus for `pretrain`.
 
-    The keywords are the flags of `ernie-jax prepare`. Raises `UserError` on bad input, and then
-    leaves nothing behind. After any other interruption, the same call goes on where it was.
+    After an interruption, the same call resumes. Rows in memory and Hub data sets are then read
+    again, and the earlier work is kept only if they are the same rows.
+
+    Args:
+        inputs: A file, folder, glob or `gs://` path; `tfds:NAME`; `hf:NAME[:CONFIG][@SPLIT]` (the
+            train split by default); rows in memory, as an iterable of dictionaries, a pandas or
+            Arrow table, or a `datasets` data set; or a list of these. A string is never a text.
+        out: The corpus folder to make.
+        vocab_size: The largest size of a new vocabulary. By default it grows with the text.
+        tokenizer: A corpus or a Hugging Face model whose tokenizer to use instead of a new one.
+        cased: Whether a new vocabulary keeps capital letters.
+        clicks: A click log, with the columns query, title and clicked.
+        entities: A file of entity names, one on each line.
+        entity_field: The column that holds each document's entity spans.
+        spacy: A spaCy pipeline that finds entities.
+        entity_rules: Whether to use the built-in entity rules as well as your own entities.
+        validation: The text to hold out, in any form that `inputs` takes; of a Hub data set, the
+            validation split by default. Without it, a share of `inputs` is held out.
+        limit: The number of documents to read; by default, all.
+        keep_repeats: Whether to train on every copy of a repeated document.
+        workers: The number of processes; by default, one for each core.
+        documents: What a document is in plain text: "file", "block", "sentences", "line" or
+            "wikiextractor". By default it is detected.
+        text_field: The column that holds the text. By default it is found by its name.
+        encoding: The encoding of text files.
+        beam: Whether to run on Apache Beam.
+        beam_options: Beam pipeline options, each as `--NAME=VALUE`. They imply `beam`.
+        gin_files: Gin files to load after the default ones.
+        gin_bindings: Settings that override those files, such as those of `CorpusSettings`.
+        quiet: Whether to print nothing.
+
+    Returns:
+        The corpus, which `pretrain` takes.
+
+    Raises:
+        UserError: If an argument or the input is bad. Nothing is then left in `out`.
     """
     if tokenizer and (vocab_size is not None or cased):
         raise UserError("--vocab-size and --cased are for a new vocabulary, not for --tokenizer.")
     for flag, value in (("--limit", limit), ("--workers", workers), ("--vocab-size", vocab_size)):
         if value is not None and not 1 <= value < 2**63:
             raise UserError(f"{flag} must be a count of at least 1; got {value}.")
-    names = [str(name) for name in ([inputs] if isinstance(inputs, str | Path) else inputs)]
-    if not names:
-        raise UserError("Give at least one file or folder of text.")
     out = files.path_of(out)
     workspace.require_writable(out)
     runner = _on_beam(beam_options) if beam or beam_options else None
 
     options = readers.Options(text_field, documents, encoding, entity_field)
     skipped = Counter[str]()
-    others = (str(name) if name else None for name in (validation, clicks, entities))
-    text, held_out, log = find_inputs(names, options, skipped, *others)
-    given = {"--entities": entities, "--entity-field": entity_field, "--spacy": spacy}
-    origins = [flag for flag, value in given.items() if value]
+    clicks, entities = (str(name) if name else None for name in (clicks, entities))
+    text, held_out, log = find_inputs(inputs, options, skipped, validation, clicks, entities)
+    flags = {"--entities": entities, "--entity-field": entity_field, "--spacy": spacy}
+    origins = [flag for flag, value in flags.items() if value]
     origins += [_RULES] * (entity_rules or not origins)
     request = pipeline.Request(
         text,
@@ -91,52 +124,12 @@ def prepare(
         raise Interrupted(f"Stopped. The same command goes on with the work in {out}.") from None
     finally:
         terminal.clear()
-    _summarize(corpus, origins, terminal)
+    objectives = {cls.name: cls().missing(corpus.counts[TRAIN]) for cls in SEVEN}
+    corpus_display.print_summary(terminal, corpus, origins, readers.LAYOUTS, objectives)
     return corpus
 
 
 def _on_beam(options: Sequence[str]) -> workspace.Runner:
-    from ernie_jax.corpus.build import beam  # An extra.
+    from ernie_jax.corpus.build import beam  # Beam is an optional dependency.
 
     return partial(beam.on_beam, beam.checked(options))
-
-
-def _summarize(corpus: Corpus, entity_origins: Sequence[str], terminal: Terminal) -> None:
-    manifest, train, held = corpus.manifest, corpus.counts[TRAIN], corpus.counts[VALIDATION]
-    case = "cased" if corpus.vocabulary.cased else "uncased"
-    lost, tokens = (train[name] + held[name] for name in ("unknown_tokens", "tokens"))
-    rows = [
-        ("documents", f"{train['documents']:,} to train on, {held['documents']:,} held out"),
-        ("tokens", f"{train['tokens']:,} to train on, {held['tokens']:,} held out"),
-        ("languages", ", ".join(f"{k} ({n:,})" for k, n in manifest["languages"].items())),
-        ("vocabulary", f"{len(corpus.vocabulary.pieces):,} pieces, {case}"),
-        ("unknown", f"{lost / max(1, tokens):.2%} of the tokens ({lost:,})"),
-        ("entities", f"{train['entities']:,} from {' and '.join(entity_origins)}"),
-        ("phrases", f"{manifest['phrases']:,}"),
-        *(
-            ("plain text", f"{readers.LAYOUTS[k]} is a document in {n:,} file(s); see --documents")
-            for k, n in manifest["plain_text_layouts"].items()
-        ),
-        *(("skipped", f"{why}: {n:,}") for why, n in manifest["skipped"].items()),
-    ]
-    if not manifest["skipped"]:
-        rows.append(("skipped", "nothing"))
-    if not train["entities"]:
-        rows.append(("note", "no entity was found, so masking hides only words and phrases"))
-    if not held["documents"]:
-        rows.append(("note", "too few documents to hold any out, so runs will have no scores"))
-    terminal.say(f"Prepared {corpus.folder}")
-    terminal.table(rows)
-    origin = "the click log" if manifest["click_log"] else "a stand-in mined from titles"
-    sizes = {
-        "discourse_relation": f": {train['discourse_pairs']:,} pairs",
-        "ir_relevance": f": {train['relevance_pairs']:,} pairs from {origin}",
-    }
-    terminal.say("Objectives that it can feed")
-    terminal.table(
-        (
-            cls.name,
-            f"no: {why}" if (why := cls().missing(train)) else f"yes{sizes.get(cls.name, '')}",
-        )
-        for cls in SEVEN
-    )

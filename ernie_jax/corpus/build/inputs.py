@@ -1,6 +1,7 @@
 """From what the user typed to the files and data sets to read, each with its reader."""
 
 import glob
+import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -17,11 +18,13 @@ from ernie_jax.io import files
 from ernie_jax.io.lines import suffix_of
 from ernie_jax.io.tables import formats
 from ernie_jax.io.tables.columns import MissingColumn
+from ernie_jax.io.tables.memory import InMemory, Source, open_source
 
 TFDS = "tfds:"
 
 # With this many text files, people mean a file to be a document.
 _MANY_FILES = 10
+_MAX_NAME_BYTES = 255  # Longer names make a file system raise an error.
 _PLAIN = {".txt", ".text", ".md", ".rst", ""}
 _NOT_PROSE = {".pdf", ".doc", ".docx", ".xls", ".xlsx", ".zip", ".tar", ".tgz"}
 _SPARK_MARKS = {"_SUCCESS", "_metadata", "_common_metadata"}
@@ -41,31 +44,38 @@ class Input:
     identity: str  # Equal for inputs that give the same documents.
     size: int
     read: Callable[[Counter[str]], Iterator[Document]]
+    # Such an input cannot be sent to a worker, and only reading it tells whether it has changed.
+    in_memory: bool = False
+
+
+_Resolved = File | InMemory | str  # A string names a TFDS data set.
 
 
 def find_inputs(
-    names: Sequence[str],
+    source: Source,
     options: readers.Options,
     skipped: Counter[str],
-    validation: str | None = None,
+    validation: Source | None = None,
     clicks: str | None = None,
     entities: str | None = None,
 ) -> tuple[list[Input], list[Input], list[Input]]:
     """The text, the held-out text and the click log. The other files often lie among the text."""
     log, listed = _named_file("--clicks", clicks), _named_file("--entities", entities)
-    held, text = (
-        [source for name in given for source in _sources(name, split, options, skipped)]
-        for split, given in ((VALIDATION, [validation] if validation else []), (TRAIN, names))
-    )
+    if isinstance(validation, str):  # A table has no truth value.
+        validation = validation or None
+    held = [] if validation is None else _resolve(validation, VALIDATION, options, skipped)
+    text = _resolve(source, TRAIN, options, skipped)
     # Decided once, or a held-out file would be cut into other documents than its copy.
     plain = {s.path for s in held + text if isinstance(s, File) and not _is_table(s)}
     plain -= {file.path for file in listed}
     options = replace(options, many_files=len(plain) >= _MANY_FILES)
     taken = {file.path.resolve() for file in log + listed}
 
-    def inputs(sources: Sequence[File | str]) -> Iterator[Input]:
+    def inputs(sources: Sequence[_Resolved]) -> Iterator[Input]:
         for source in sources:
-            if isinstance(source, str):
+            if isinstance(source, InMemory):
+                yield Input(f"{source} {options}", 0, partial(_read_rows, source, options), True)
+            elif isinstance(source, str):
                 yield Input(f"{source} {options}", 0, partial(_read_tfds, source, options))
             elif source.path.resolve() in taken:
                 skipped["files named twice, or used as --validation, --clicks or --entities"] += 1
@@ -95,9 +105,29 @@ def _is_table(file: File) -> bool:
     return suffix_of(file.path) in formats.SUFFIXES
 
 
-def _sources(
+def _resolve(
+    source: Source, split: str, options: readers.Options, skipped: Counter[str]
+) -> list[_Resolved]:
+    """Returns the files, data sets and tables that one source, or a list of them, stands for."""
+    name = "The input" if split == TRAIN else "The validation set"
+    opened = open_source(source, name, split)
+    sources: Iterable[str | Path | InMemory] = [opened]
+    if isinstance(opened, InMemory) and not opened.is_table:
+        sources = (open_source(item, f"{name} {n}", split) for n, item in enumerate(opened, 1))
+    resolved: list[_Resolved] = []
+    for item in sources:
+        if isinstance(item, InMemory):
+            resolved.append(item)
+        else:
+            resolved += _resolve_name(str(item), split, options, skipped)
+    return resolved
+
+
+def _resolve_name(
     name: str, split: str, options: readers.Options, skipped: Counter[str]
-) -> list[File | str]:
+) -> list[_Resolved]:
+    if any(len(os.fsencode(part)) > _MAX_NAME_BYTES for part in name.split("/")):
+        raise UserError(f'{name[:40]!r}... is not a path. Give texts as rows: [{{"text": "..."}}].')
     if name.startswith(TFDS):
         return [name.removeprefix(TFDS)]
     listed, found = list(_files_at(name)), []
@@ -188,6 +218,10 @@ def _is_hidden(name: str) -> bool:
 def _is_ours(name: str) -> bool:
     """Marks a corpus under construction, such as this very command's."""
     return name.startswith(workspace.MARK)
+
+
+def _read_rows(rows: InMemory, options: readers.Options, notes: Counter[str]) -> Iterator[Document]:
+    return readers.to_documents(rows.read(options.columns), options)
 
 
 def _read_tfds(name: str, options: readers.Options, notes: Counter[str]) -> Iterator[Document]:

@@ -32,12 +32,12 @@ from ernie_jax.corpus.store.vocabulary import Vocabulary
 from ernie_jax.corpus.tokenize.coverage import require_coverage
 from ernie_jax.corpus.tokenize.unigram import train_vocabulary
 from ernie_jax.errors import UserError
-from ernie_jax.io import files
+from ernie_jax.io import files, folders
 
 # Told the phase, how much of it is done, and its total.
 Progress = Callable[[str, int, int], None]
 
-_INPUT_BYTES_A_JOB = 1 << 20
+_JOB_INPUT_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,10 @@ def build(
     skipped: Counter[str],
     progress: Progress,
 ) -> store.Corpus:
+    """Builds the corpus in `out`, or finishes an earlier attempt at the same request."""
+    in_memory = any(item.in_memory for item in (*request.text, *request.validation))
+    if in_memory and (out / store.MANIFEST).exists():
+        folders.require_empty(out)  # The corpus there may have been made from other rows.
     with workspace.opened(out, request.key, runner) as space:
         # An attempt may have ended just before tidying up.
         if not (out / store.MANIFEST).exists():
@@ -89,7 +93,7 @@ def _build(
         np.add.at(sizes, entries["language"], entries["size"])
 
     progress("Fitting the vocabulary and phrases", 0, 1)
-    stored = space.scratch / "fitted"
+    stored = space.fitted
     if not stored.exists():
         training = (s for part in parts if part.split == store.TRAIN for s in part.slices())
         sample = selection.sample(training, request.settings.sample_bytes)
@@ -124,36 +128,42 @@ def _spool(request: Request, space: Workspace, progress: Progress) -> list[Spool
         ("--validation", request.validation, None, False),
         ("--clicks", request.clicks, None, True),
     )
-    folder, works, owners = space.scratch / "spool", {}, []
+    folder, jobs, owners = space.scratch / "spool", {}, {}
+    receipts: dict[str, spool.Receipt] = {}
     for kind, (_, inputs, limit, by_title) in enumerate(kinds):
         # The first `limit` documents are known only by reading in order.
-        for number, some in enumerate(_in_lots(inputs, math.inf if limit else _INPUT_BYTES_A_JOB)):
-            name = f"{kind}-{number}"
-            works[name] = partial(spool.write, some, folder / name, limit, by_title)
-            owners.append(kind)
-    total = len(works)
-    results = space.run(
-        works.items(), spool.Receipt, total, lambda n: progress("Reading", n, total)
-    )
+        for number, group in enumerate(_grouped(inputs, math.inf if limit else _JOB_INPUT_BYTES)):
+            owners[name := f"{kind}-{number}"] = kind
+            write = partial(spool.write, group, folder / name, limit, by_title)
+            if any(item.in_memory for _, item in group):
+                progress("Reading", 0, 1)
+                receipts[name] = write()  # In this process, and again in every attempt.
+            else:
+                jobs[name] = write
+    if receipts:
+        space.discard_if_changed(f"{key_of(*(r['checksum'] for r in receipts.values())):x}")
+    total = len(jobs)
+    results = space.run(jobs.items(), spool.Receipt, total, lambda n: progress("Reading", n, total))
+    receipts.update(zip(jobs, results, strict=True))
     spools = [Spool() for _ in kinds]
-    for kind, written in zip(owners, results, strict=True):
-        spools[kind].add(folder, written)
+    for name, kind in owners.items():
+        spools[kind].add(folder, receipts[name])
     for (name, inputs, *_), found in zip(kinds, spools, strict=True):
         if inputs and not found.documents:
             raise UserError(f"{name} has no text: its files or its rows are all empty.")
     return spools
 
 
-def _in_lots(inputs: Sequence[Input], least_bytes: float) -> list[list[tuple[int, Input]]]:
-    lots: list[list[tuple[int, Input]]] = []
+def _grouped(inputs: Sequence[Input], min_bytes: float) -> list[list[tuple[int, Input]]]:
+    groups: list[list[tuple[int, Input]]] = []
     size = 0
     for source, item in enumerate(inputs):
-        if not lots or size >= least_bytes:
-            lots.append([])
+        if not groups or size >= min_bytes:
+            groups.append([])
             size = 0
-        lots[-1].append((source, item))
+        groups[-1].append((source, item))
         size += item.size
-    return lots
+    return groups
 
 
 def _fit(sample: Sequence[Slice], sizes: Indices, request: Request) -> annotator.Fitted:

@@ -62,10 +62,10 @@ class Options:
 
 
 def read_table(path: Path, options: Options, notes: Counter[str]) -> Iterator[Document]:
-    return _documents(read_rows(path, options.columns, options.encoding), options)
+    return to_documents(read_rows(path, options.columns, options.encoding), options)
 
 
-def _documents(rows: Rows, options: Options) -> Iterator[Document]:
+def to_documents(rows: Rows, options: Options) -> Iterator[Document]:
     for where, (body, title, extra) in rows:
         if not isinstance(body, str | None):
             name = options.text_field or "text"
@@ -83,7 +83,7 @@ def read_plain_text(path: Path, options: Options, notes: Counter[str]) -> Iterat
     lines = text.read_lines(path, options.encoding)
     opening = text.take(lines, _LONGEST_SINGLE_TEXT)
     if options.layout is None and looks_like_json(opening):
-        yield from _documents(read_json(path, options.columns, options.encoding), options)
+        yield from to_documents(read_json(path, options.columns, options.encoding), options)
         return
     layout = options.layout or _layout_of(path, opening, options)
     notes[layout] += 1

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 import xxhash
@@ -73,6 +73,7 @@ class Receipt(TypedDict):
     documents: stored.Count
     empty: stored.Count
     layouts: dict[str, stored.Count]
+    checksum: NotRequired[str]  # Of all that was written.
 
 
 @dataclass
@@ -105,7 +106,7 @@ def write(
 
     `by_title` hashes queries, so that each stays on one side of a split.
     """
-    spool = Spool()
+    spool, checksum = Spool(), xxhash.xxh3_128()
     documents = itertools.islice(_clean_documents(inputs, spool), limit)
     for first in documents:
         entries, content = [], bytearray()
@@ -121,12 +122,19 @@ def write(
             if len(content) >= _PART_BYTES:
                 break
         part = prefix.with_name(f"{prefix.name}-{len(spool.parts)}.text")
-        files.write_bytes(part, bytes(content))
-        files.write_bytes(part.with_suffix(".index"), np.array(entries, ENTRY).tobytes())
+        index = np.array(entries, ENTRY).tobytes()
+        for path, data in ((part, bytes(content)), (part.with_suffix(".index"), index)):
+            files.write_bytes(path, data)
+            checksum.update(data)
         spool.parts.append(part)
         spool.documents += len(entries)
-    parts = [part.name for part in spool.parts]
-    return Receipt(parts=parts, documents=spool.documents, empty=spool.empty, layouts=spool.layouts)
+    return Receipt(
+        parts=[part.name for part in spool.parts],
+        documents=spool.documents,
+        empty=spool.empty,
+        layouts=spool.layouts,
+        checksum=checksum.hexdigest(),
+    )
 
 
 def _clean_documents(

@@ -67,10 +67,26 @@ def on_cores(workers: int, jobs: Iterable[Job], count: int) -> Iterable[None]:
 class Workspace:
     def __init__(self, out: Path, scratch: Path, runner: Runner) -> None:
         self.out, self.scratch, self._runner = out, scratch, runner
+        self.fitted = scratch / "fitted"  # The vocabulary, phrases and marker rates.
         self._done = {path.name for path in files.children(scratch / _RECEIPTS)}
         # A shard may have been deleted since.
         present = {path.name for path in files.children(out / SHARDS)}
         self._done -= {name for name in self._done if name.endswith(".safetensors")} - present
+
+    def discard_if_changed(self, checksum: str) -> None:
+        """Discards what an earlier attempt made from rows that had another checksum."""
+        record = self.scratch / f"rows-{checksum}"
+        if record.exists():
+            return
+        self._done -= {name for name in self._done if name.endswith(".safetensors")}
+        # The old record goes first and the new one comes last, so that a kill between is safe.
+        old = [path for path in files.children(self.scratch) if path.name.startswith("rows-")]
+        for path in (*old, self.fitted, self.out / SHARDS):
+            files.remove(path)
+        for path in files.children(self.scratch / _RECEIPTS):
+            if path.name not in self._done:
+                files.remove(path)
+        files.write_text(record, "")
 
     def run(
         self,

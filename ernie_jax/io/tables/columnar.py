@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from xopen import xopen
 
 from ernie_jax.io import files, lines
-from ernie_jax.io.tables.columns import Column, Rows, choose
+from ernie_jax.io.tables.columns import Column, Rows, choose, class_names_of
 
 _BYTES_A_BATCH = 8 << 20
 _ROWS_A_BATCH = 256
@@ -42,15 +42,14 @@ def read_fields(path: Path, is_arrow: bool) -> dict[str, list[str]]:
         else:
             with files.open_binary(path) as raw:
                 schema = pq.read_schema(raw)
-        about = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
-        features = about.get("info", {}).get("features", {})
-        return {name: _class_names(features.get(name)) for name in schema.names}
+        return class_names_in(schema)
 
 
-def _class_names(feature: Any) -> list[str]:
-    if not isinstance(feature, dict):
-        return []
-    return list(map(str, feature.get("names") or ())) or _class_names(feature.get("feature"))
+def class_names_in(schema: Any) -> dict[str, list[str]]:
+    """Returns each field of a schema, with the class names that `datasets` stored for it."""
+    metadata = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    features = metadata.get("info", {}).get("features", {})
+    return {name: class_names_of(features.get(name)) for name in schema.names}
 
 
 @contextmanager

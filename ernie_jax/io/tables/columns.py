@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 from ernie_jax.errors import UserError
 from ernie_jax.io.text import clean
 
-# Each row's file and line, and a value for each wanted column: None if the table lacks it.
+# Each row's location, such as "a.csv, line 3", and its value in each wanted column, or None.
 Rows = Iterator[tuple[str, Sequence[Any]]]
+# Each row's location, and the whole row by field name.
+Records = Iterator[tuple[str, dict[str, Any]]]
 
 _MOST_LISTED, _LONGEST_LISTED = 30, 40
 
@@ -46,6 +48,23 @@ def choose(columns: Sequence[Column], fields: Collection[str], where: str) -> li
             )
         chosen.append(found[0] if found else None)
     return chosen
+
+
+def select(records: Records, columns: Sequence[Column]) -> Rows:
+    """Yields the wanted columns of each record. Records may differ in their fields."""
+    fields = None
+    for where, record in records:
+        if record.keys() != fields:
+            fields = record.keys()
+            chosen = choose(columns, fields, where)
+        yield where, [None if field is None else record[field] for field in chosen]
+
+
+def class_names_of(feature: Any) -> list[str]:
+    """Returns the names of a `datasets.ClassLabel`, or of a list of them, from its JSON form."""
+    if not isinstance(feature, dict):
+        return []
+    return list(map(str, feature.get("names") or ())) or class_names_of(feature.get("feature"))
 
 
 def has_all(columns: Sequence[Column], fields: Collection[str]) -> bool:

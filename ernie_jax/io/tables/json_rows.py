@@ -11,7 +11,7 @@ import orjson
 
 from ernie_jax.errors import UserError
 from ernie_jax.io import lines as text
-from ernie_jax.io.tables.columns import Column, Rows, choose
+from ernie_jax.io.tables.columns import Column, Rows, select
 
 _Values = Iterator[tuple[str, Any]]
 _Loads = Callable[[str], Any]
@@ -40,12 +40,7 @@ def looks_like_json(opening: Sequence[str]) -> bool:
 
 
 def read_json(path: Path, columns: Sequence[Column], encoding: str, verbatim: bool = False) -> Rows:
-    fields = None
-    for where, row in read_objects(path, encoding, columns[0].names[0], verbatim):
-        if row.keys() != fields:
-            fields = row.keys()
-            chosen = choose(columns, fields, where)
-        yield where, list(map(row.get, chosen))
+    return select(read_objects(path, encoding, columns[0].names[0], verbatim), columns)
 
 
 def read_objects(path: Path, encoding: str, field: str = "text", verbatim: bool = False) -> _Values:
