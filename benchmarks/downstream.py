@@ -13,22 +13,12 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import ernie_jax
+from benchmarks.downstream_job import Job
 from benchmarks.harness import Report, Result, apart
 from benchmarks.sets import SETS
-
-
-class Job(NamedTuple):
-    model: str
-    data: Path
-    set: str
-    epochs: int
-    rate: float
-    length: int
-    seed: int
-    out: Path
 
 
 def finetune(job: Job) -> Result:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 import transformers
 
-from benchmarks.downstream import Job
+from benchmarks.downstream_job import Job
 from benchmarks.harness import Result
 from benchmarks.sets import SETS
 from ernie_jax.adapt.kinds.kind import Example, Prediction

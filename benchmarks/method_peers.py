@@ -12,7 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from benchmarks.few_shot import SETS
 from benchmarks.harness import Result, throughput
-from benchmarks.methods import BEAMS, EXAMPLES, PROMPT, TASKS, WARMING, WRITTEN, Job, timed
+from benchmarks.method_job import BEAMS, EXAMPLES, PROMPT, TASKS, WARMING, WRITTEN, Job, timed
 from ernie_jax.hub.export import transformers_config
 from ernie_jax.model.config import EncoderConfig
 from ernie_jax.workflows.opening import open_model

@@ -9,39 +9,17 @@ import argparse
 import json
 import os
 import tempfile
-import time
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 import ernie_jax
 from benchmarks.few_shot import SETS
-from benchmarks.harness import Report, Result, apart, spread, throughput
-from ernie_jax.adapt.labelled import LabelledData
+from benchmarks.harness import Report, Result, apart, throughput
+from benchmarks.method_job import BEAMS, PROMPT, TASKS, WARMING, WRITTEN, Job, timed
 from ernie_jax.settings.downstream import configure
 from ernie_jax.workflows.opening import open_model
-
-PROMPT, TASKS, EXAMPLES, BEAMS, WRITTEN = 20, 5, 4, 4, 32
-WARMING = 3
-
-
-class Job(NamedTuple):
-    model: str
-    corpus: str
-    data: Path
-    steps: int
-    batch: int
-    length: int
-    sources: int
-
-    def examples(self, name: str) -> LabelledData:
-        train, dev = (next((self.data / name).glob(f"{s}.*")) for s in ("train", "dev"))
-        return LabelledData.read(train, dev, None, (), None, "utf-8")
-
-    def distinct_sources(self) -> list[str]:
-        return list(dict.fromkeys(e.texts[0] for e in self.examples("e2e").train))[: self.sources]
 
 
 def train(name: str, job: Job) -> Result:
@@ -93,16 +71,6 @@ def generate(name: str, job: Job) -> Result:
         decoder(weights, [window.tokens for window in windows], np.zeros(len(texts), np.uint32))
 
     return timed(run, texts) | {"batch": decoder.most_rows}
-
-
-def timed(run: Any, texts: Sequence[str]) -> Result:
-    """Sources a second: in a first run, which compiles, and in three more."""
-    times = [time.perf_counter()]
-    for _ in range(4):
-        run()
-        times.append(time.perf_counter())
-    first, *later = (len(texts) / np.diff(times)).tolist()
-    return spread(later) | {"with_compiling": first}
 
 
 def peer(name: str, job: Job, batch: int | None) -> Result:
