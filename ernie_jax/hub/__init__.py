@@ -1,1 +1,1 @@
-"""Hugging Face folders."""
+"""Reading and writing models as Hugging Face folders."""

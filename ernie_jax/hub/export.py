@@ -1,4 +1,4 @@
-"""Writing a model as transformers' ModernBERT or ERNIE, or an equal BERT, RoBERTa or ELECTRA."""
+"""Writing a model in transformers' ModernBERT, ERNIE, BERT, RoBERTa or ELECTRA format."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -30,13 +30,13 @@ _TUNED = {
 }
 
 
-def choose_format(model: Pretrained, asked: str | None) -> str:
-    """Returns the format that was asked for, or the usual one, if it can hold the model."""
+def choose_format(model: Pretrained, requested: str | None) -> str:
+    """Returns the format that was requested, or the default one, if it can hold the model."""
     if (method := model.tuning.get("method", "head")) != "head":
         raise UserError(f"transformers has no class for --method {method}; use ernie-jax predict.")
     possible = [name for name in FORMATS if not _unsupported_reason(model, name)]
-    usual = "electra" if model.detecting_head and not model.masking_head else model.format
-    format = asked or (usual if usual in possible else next(iter(possible), usual))
+    default = "electra" if model.detecting_head and not model.masking_head else model.format
+    format = requested or (default if default in possible else next(iter(possible), default))
     if reason := _unsupported_reason(model, format):
         others = f" Use --format {' or '.join(possible)}." * bool(possible)
         raise UserError(f"transformers' {format} cannot hold this model: {reason}.{others}")
@@ -44,7 +44,7 @@ def choose_format(model: Pretrained, asked: str | None) -> str:
 
 
 def _unsupported_reason(model: Pretrained, format: str) -> str | None:
-    """Why transformers' classes of that format cannot compute this model, if they cannot."""
+    """Returns why that format's classes cannot compute this model, or None if they can."""
     encoder = model.encoder
     if encoder.is_modern != (format == "modernbert"):
         return f"this one has the {encoder.block} block, and models/*.gin chooses a run's block"
@@ -67,23 +67,22 @@ def write(model: Pretrained, folder: Path, format: str) -> None:
     if skipped := _skipped_positions(model, format):
         weights["encoder.positions"] = np.pad(weights["encoder.positions"], ((skipped, 0), (0, 0)))
     if format != "ernie":
-        # Every token takes one row of this table, so adding the task there gives the same sum.
+        # Every token takes one row of this table, so the task embedding can be added to it.
         # The tied output then shifts all logits alike, which leaves the probabilities as they are.
         table = "encoder.tokens" if model.encoder.is_modern else "encoder.sentences"
         default = weights["encoder.tasks"][0]
         weights[table] = weights[table] + default
         weights["encoder.tasks"] = weights["encoder.tasks"] - default
     weights = {name: w.T if name.endswith(".kernel") else w for name, w in weights.items()}
-    theirs = names(model.encoder, model.masking_head, model.detecting_head, format)
+    hf_names = names(model.encoder, model.masking_head, model.detecting_head, format)
     if model.tuning:
-        theirs = tuned_names(theirs, model, format)
+        hf_names = tuned_names(hf_names, model, format)
     if format != "ernie":
-        theirs.pop("encoder.tasks", None)  # What is left of them goes with the other heads.
-    groups = joined({ours: their for ours, their in theirs.items() if ours in weights})
-    _save(
-        {n: np.concatenate([weights[p] for p in ps]) for n, ps in groups.items()}, folder / WEIGHTS
-    )
-    if others := {name: w for name, w in weights.items() if name not in theirs}:
+        hf_names.pop("encoder.tasks", None)  # The remainder is saved with the other heads.
+    groups = joined({name: hf_name for name, hf_name in hf_names.items() if name in weights})
+    fused = {name: np.concatenate([weights[p] for p in parts]) for name, parts in groups.items()}
+    _save(fused, folder / WEIGHTS)
+    if others := {name: w for name, w in weights.items() if name not in hf_names}:
         _save(others, folder / HEADS)
     length = model.tuning.get("length", model.encoder.positions)
     model.vocabulary.save(folder, length, token_types=not model.encoder.is_modern)
@@ -91,7 +90,7 @@ def write(model: Pretrained, folder: Path, format: str) -> None:
 
 
 def _skipped_positions(model: Pretrained, format: str) -> int:
-    """RoBERTa counts positions from just after its padding's id."""
+    """Returns the number of unused position rows: RoBERTa counts from after its padding id."""
     return model.vocabulary.special["pad"] + 1 if format == "roberta" else 0
 
 
@@ -102,7 +101,7 @@ def _save(weights: Weights, path: Path) -> None:
 
 
 def transformers_config(encoder: EncoderConfig, format: str) -> dict[str, Any]:
-    """Everything is spelt out, since transformers' defaults are not ours."""
+    """Returns the config with every key given, since transformers' defaults are not ours."""
     config = {
         "model_type": format,
         "vocab_size": encoder.vocab_size,
@@ -137,7 +136,7 @@ def _config(model: Pretrained, format: str) -> dict[str, Any]:
     return transformers_config(model.encoder, format) | {
         "architectures": [prefix + (class_suffix(model, format) or "Model")],
         "max_position_embeddings": model.encoder.positions + _skipped_positions(model, format),
-        **{f"{role}_token_id": model.vocabulary.special[ours] for role, ours in roles.items()},
+        **{f"{role}_token_id": model.vocabulary.special[token] for role, token in roles.items()},
         "ernie_jax": {
             "version": VERSION,
             "tasks": tasks,
@@ -168,6 +167,6 @@ def _tuned_config(tuning: Mapping[str, Any]) -> dict[str, Any]:
         "label2id": {label: number for number, label in enumerate(tuning["outputs"])},
     }
     if problem == "regression":
-        # Or a cross-encoder would squash a lone output with a sigmoid.
+        # Otherwise a cross-encoder would apply a sigmoid to the single output.
         config["sentence_transformers"] = {"activation_fn": "torch.nn.modules.linear.Identity"}
     return config

@@ -3,12 +3,12 @@
 from typing import Any
 
 from ernie_jax.errors import UserError
-from ernie_jax.hub.schema import ModernConfig, Rotaries, Rotary
+from ernie_jax.hub.schema import ModernConfig, RopeByLayerType, RopeParameters
 from ernie_jax.model.config import EncoderConfig
 
 FORMAT = "modernbert"
 
-# Modules with one name are joined there, in this order.
+# Modules that share a name are concatenated in ModernBERT, in this order.
 LAYER = {
     "attention_norm": "attn_norm",
     **dict.fromkeys(("query", "key", "value"), "attn.Wqkv"),
@@ -17,13 +17,13 @@ LAYER = {
     **dict.fromkeys(("gate", "up"), "mlp.Wi"),
     "down": "mlp.Wo",
 }
-# Its defaults for these ids lie beyond a small vocabulary.
+# ModernBERT's default ids for these tokens are out of range for a small vocabulary.
 SPECIAL_ROLES = {"pad": "pad", "cls": "cls", "bos": "cls", "sep": "sep", "eos": "sep"}
 _GLOBAL, _LOCAL = "full_attention", "sliding_attention"
 
 
 def write_config(encoder: EncoderConfig) -> dict[str, Any]:
-    """With the keys that both transformers 4 and 5 read."""
+    """Returns ModernBERT's own config keys, in a form that both transformers 4 and 5 read."""
     return {
         "hidden_activation": encoder.activation,
         "classifier_activation": encoder.activation,
@@ -39,25 +39,31 @@ def write_config(encoder: EncoderConfig) -> dict[str, Any]:
 
 
 def read_config(config: ModernConfig, name: str) -> dict[str, Any]:
-    """The fields of `EncoderConfig` that this family names in its own way."""
-    ours = {"norm_bias": False, "mlp_bias": False, "classifier_bias": False, "decoder_bias": True}
-    for key, value in ours.items():
+    """Returns the fields of `EncoderConfig` that ModernBERT names in its own way."""
+    required = {
+        "norm_bias": False,
+        "mlp_bias": False,
+        "classifier_bias": False,
+        "decoder_bias": True,
+    }
+    for key, value in required.items():
         if getattr(config, key) != value:
             raise UserError(f"{name} has {key} = {not value}; our modern block has {value}.")
     if config.classifier_activation != config.hidden_activation:
         raise UserError(f"{name} has one activation in its layers and another in its head.")
 
-    kinds, every = config.layer_types or [], config.global_attn_every_n_layers
-    if kinds != _kinds(len(kinds), every):
-        every = [*kinds, _GLOBAL].index(_GLOBAL, 1)
-    if kinds != _kinds(len(kinds), every):
+    types, every = config.layer_types or [], config.global_attn_every_n_layers
+    if types != _layer_types(len(types), every):
+        every = [*types, _GLOBAL].index(_GLOBAL, 1)
+    if types != _layer_types(len(types), every):
         raise UserError(f"The global layers of {name} are not evenly spaced from the first.")
 
-    rotaries = config.rope_parameters or Rotaries()
-    whole, local = (r or Rotary() for r in (rotaries.full_attention, rotaries.sliding_attention))
-    if config.rope_scaling or {whole.rope_type, local.rope_type} != {"default"}:
+    rope = config.rope_parameters or RopeByLayerType()
+    full = rope.full_attention or RopeParameters()
+    local = rope.sliding_attention or RopeParameters()
+    if config.rope_scaling or {full.rope_type, local.rope_type} != {"default"}:
         raise UserError(f"{name} scales its rotary positions, which we do not.")
-    base = whole.rope_theta or config.global_rope_theta
+    base = full.rope_theta or config.global_rope_theta
     return {
         "block": "modern",
         "activation": config.hidden_activation,
@@ -72,5 +78,5 @@ def read_config(config: ModernConfig, name: str) -> dict[str, Any]:
     }
 
 
-def _kinds(layers: int, global_every: int) -> list[str]:
+def _layer_types(layers: int, global_every: int) -> list[str]:
     return [_LOCAL if layer % global_every else _GLOBAL for layer in range(layers)]

@@ -1,4 +1,4 @@
-"""What transformers calls each of our weights."""
+"""The mapping from our weights' names to transformers' names."""
 
 from collections.abc import Mapping
 
@@ -16,7 +16,7 @@ _LAYER = {
     "down": "output.dense",
     "feed_forward_norm": "output.LayerNorm",
 }
-_TABLES = {
+_EMBEDDINGS = {
     "tokens": "word_embeddings",
     "positions": "position_embeddings",
     "sentences": "token_type_embeddings",
@@ -24,7 +24,7 @@ _TABLES = {
 }
 _BERT_HEAD = [f"cls.predictions.{n}" for n in ("transform.dense", "transform.LayerNorm", "bias")]
 _ROBERTA_HEAD = [f"lm_head.{name}" for name in ("dense", "layer_norm", "bias")]
-# ModernBERT has one such layer, for whichever head it has.
+# ModernBERT has one dense layer and norm under its head, whichever head that is.
 MODERN_POOLER = {
     "pooler.dense.kernel": "head.dense.weight",
     "pooler.norm.scale": "head.norm.weight",
@@ -34,9 +34,9 @@ MODERN_POOLER = {
 def names(
     config: EncoderConfig, masking_head: str | None, detecting_head: str | None, format: str
 ) -> dict[str, str]:
-    """transformers' name for each of our weights that it has a place for.
+    """Returns transformers' name for each of our weights that its classes have.
 
-    Weights that share a name are joined there, in the order given here.
+    Weights that share a name are concatenated there, in the order given here.
     """
     if config.is_modern:
         return _modern_names(config, masking_head)
@@ -49,58 +49,58 @@ def names(
     if config.table_width != config.width:
         modules["encoder.project"] = f"{format}.embeddings_project"
     for n in range(config.layers):
-        for ours, theirs in _LAYER.items():
-            modules[f"encoder.layers.{n}.{ours}"] = f"{format}.encoder.layer.{n}.{theirs}"
-    table = {f"encoder.{ours}": f"{format}.embeddings.{t}.weight" for ours, t in _TABLES.items()}
+        for name, hf_name in _LAYER.items():
+            modules[f"encoder.layers.{n}.{name}"] = f"{format}.encoder.layer.{n}.{hf_name}"
+    mapping = {f"encoder.{n}": f"{format}.embeddings.{hf}.weight" for n, hf in _EMBEDDINGS.items()}
     if masking_head and format != "electra":
         dense, norm, bias = _ROBERTA_HEAD if format == "roberta" else _BERT_HEAD
         modules |= {f"heads.{masking_head}.dense": dense, f"heads.{masking_head}.norm": norm}
-        table[f"heads.{masking_head}.bias"] = bias
-    return table | _weights_of(modules)
+        mapping[f"heads.{masking_head}.bias"] = bias
+    return mapping | _weight_names(modules)
 
 
 def _modern_names(config: EncoderConfig, masking_head: str | None) -> dict[str, str]:
     modules = {"encoder.norm": "model.embeddings.norm", "encoder.final_norm": "model.final_norm"}
     for n in range(config.layers):
-        for ours, theirs in modernbert.LAYER.items():
-            modules[f"encoder.layers.{n}.{ours}"] = f"model.layers.{n}.{theirs}"
+        for name, hf_name in modernbert.LAYER.items():
+            modules[f"encoder.layers.{n}.{name}"] = f"model.layers.{n}.{hf_name}"
     del modules["encoder.layers.0.attention_norm"]
-    table = {"encoder.tokens": "model.embeddings.tok_embeddings.weight"}
+    mapping = {"encoder.tokens": "model.embeddings.tok_embeddings.weight"}
     if masking_head:
         modules |= {f"heads.{masking_head}.{part}": f"head.{part}" for part in ("dense", "norm")}
-        table[f"heads.{masking_head}.bias"] = "decoder.bias"
-    return table | {
-        ours: theirs
-        for ours, theirs in _weights_of(modules).items()
-        if theirs.endswith(".weight") or (config.attention_bias and ".attn." in theirs)
+        mapping[f"heads.{masking_head}.bias"] = "decoder.bias"
+    return mapping | {
+        name: hf_name
+        for name, hf_name in _weight_names(modules).items()
+        if hf_name.endswith(".weight") or (config.attention_bias and ".attn." in hf_name)
     }
 
 
-def tuned_names(table: Mapping[str, str], model: Pretrained, format: str) -> dict[str, str]:
-    (head,), table = model.heads, dict(table)
+def tuned_names(mapping: Mapping[str, str], model: Pretrained, format: str) -> dict[str, str]:
+    (head,), mapping = model.heads, dict(mapping)
     modules = {f"heads.{head.name}": "classifier"}
     if model.encoder.is_modern:
-        table |= MODERN_POOLER
+        mapping |= MODERN_POOLER
     elif head.level == "token":
-        table = {ours: theirs for ours, theirs in table.items() if not ours.startswith("pooler.")}
+        mapping = {name: hf for name, hf in mapping.items() if not name.startswith("pooler.")}
         if model.tuning["kind"] == "answering":
             modules = {f"heads.{head.name}": "qa_outputs"}
     elif format in ("roberta", "electra"):
         modules = {"pooler": "classifier.dense", f"heads.{head.name}": "classifier.out_proj"}
-    return table | _weights_of(modules)
+    return mapping | _weight_names(modules)
 
 
-def joined(table: Mapping[str, str]) -> dict[str, list[str]]:
-    """Our weights that make up each of theirs."""
+def joined(mapping: Mapping[str, str]) -> dict[str, list[str]]:
+    """Returns, for each of transformers' weights, the names of ours that it concatenates."""
     groups: dict[str, list[str]] = {}
-    for ours, theirs in table.items():
-        groups.setdefault(theirs, []).append(ours)
+    for name, hf_name in mapping.items():
+        groups.setdefault(hf_name, []).append(name)
     return groups
 
 
-def _weights_of(modules: Mapping[str, str]) -> dict[str, str]:
-    table = {}
-    for ours, theirs in modules.items():
-        table[f"{ours}.{'scale' if ours.endswith('norm') else 'kernel'}"] = f"{theirs}.weight"
-        table[f"{ours}.bias"] = f"{theirs}.bias"
-    return table
+def _weight_names(modules: Mapping[str, str]) -> dict[str, str]:
+    mapping = {}
+    for name, hf_name in modules.items():
+        mapping[f"{name}.{'scale' if name.endswith('norm') else 'kernel'}"] = f"{hf_name}.weight"
+        mapping[f"{name}.bias"] = f"{hf_name}.bias"
+    return mapping

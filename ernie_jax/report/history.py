@@ -1,4 +1,4 @@
-"""What a run has done so far, read from its metrics, and what it has still to do."""
+"""A run's history, read from its metrics, together with the steps that are still planned."""
 
 import json
 import math
@@ -19,7 +19,7 @@ from ernie_jax.train.storage.run_folder import RunFolder
 
 _BLOCK_BYTES = 16 << 20
 _COMPILING_STEPS = 2
-_RATES = 100
+_RATE_POINTS = 100
 
 
 class Point(NamedTuple):
@@ -29,8 +29,8 @@ class Point(NamedTuple):
 
 class Measure(NamedTuple):
     name: str
-    chance: str  # The key of what guessing would score.
-    sign: int  # 1 where more is better.
+    chance_key: str  # The key of the score that guessing would get.
+    sign: int  # 1 if higher is better, and -1 if lower is.
 
 
 ACCURACY, LOSS = Measure("accuracy", "chance", 1), Measure("loss", "chance_loss", -1)
@@ -49,7 +49,7 @@ class Curve:
 
     @property
     def best(self) -> Point:
-        """The latest, if several tie."""
+        """The best point, or the latest of several that tie."""
         return max(reversed(self.points), key=lambda point: self.measure.sign * point.value)
 
     @property
@@ -57,12 +57,12 @@ class Curve:
         return self.points[-1]
 
     @property
-    def lost(self) -> float:
+    def forgetting(self) -> float:
         return abs(self.best.value - self.latest.value)
 
     @property
     def beat_chance(self) -> bool:
-        """By more than luck. If it never did, there was nothing to forget."""
+        """Whether it ever clearly beat guessing. If not, there was nothing to forget."""
         chance, sign = self.chance, self.measure.sign
         lows = (self.intervals.get(step, [value])[0] for step, value in self.points)
         return chance is None or any(sign * (low - chance) > 0 for low in lows)
@@ -81,8 +81,8 @@ class Span(NamedTuple):
         return self.start + self.steps.total()
 
 
-class Pace(NamedTuple):
-    """The totals count every step. The rates leave out the first, which compile."""
+class Throughput(NamedTuple):
+    """Totals over all steps, and rates without the first steps, which include compilation."""
 
     tokens: float = 0
     seconds: float = 0
@@ -97,9 +97,9 @@ class History:
     name: str
     folder: RunFolder
     spans: list[Span] = field(default_factory=list)
-    tasks: dict[str, list[str]] = field(default_factory=dict)  # With their objectives.
+    tasks: dict[str, list[str]] = field(default_factory=dict)  # Each task's objectives.
     curves: dict[str, dict[Measure, Curve]] = field(default_factory=lambda: defaultdict(dict))
-    pace: Pace = Pace()
+    throughput: Throughput = Throughput()
 
     @property
     def step(self) -> int:
@@ -111,7 +111,7 @@ class History:
 
     @property
     def objectives(self) -> list[str]:
-        """In order of arrival."""
+        """The objectives, in the order in which they were introduced."""
         trained = (name for names in self.tasks.values() for name in names)
         return list(dict.fromkeys([*trained, *self.curves]))
 
@@ -123,7 +123,7 @@ class History:
 
 
 def read(folder: RunFolder, name: str) -> History:
-    """Takes no lock, and writes nothing."""
+    """Reads a run's history without locking or writing, so the run may still be going."""
     if "tuning" in folder.manifest:
         raise UserError(f"{folder.path} was made by finetune; report draws pre-training runs.")
     plan, history, timings = folder.stages, History(name, folder), array("d")
@@ -139,14 +139,14 @@ def read(folder: RunFolder, name: str) -> History:
             timings.extend((line["step"], line["tokens"], line["seconds"], mfu, wait))
         except (ValueError, KeyError, TypeError, AttributeError):
             raise UserError(f"{folder.metrics}, line {number}, is not a step's metrics.") from None
-    _add_rest(history, plan)
+    _add_planned(history, plan)
     _drop_untrained_scores(history)
-    history.pace = _pace(np.frombuffer(timings).reshape(-1, 5))
+    history.throughput = _throughput(np.frombuffer(timings).reshape(-1, 5))
     return history
 
 
 def _whole_lines(path: Path) -> Iterator[bytes]:
-    """Those that are there now. By ranges, as an open object in a bucket ends when it grows."""
+    """Yields the complete lines. It reads by ranges: a bucket ends open reads as a file grows."""
     size, rest = path.stat().st_size if path.exists() else 0, b""
     for start in range(0, size, _BLOCK_BYTES):
         block = files.read_bytes(path, start, min(start + _BLOCK_BYTES, size))
@@ -177,39 +177,41 @@ def _add_scores(history: History, step: int, scores: Mapping[str, Any]) -> None:
             if value is not None and math.isfinite(value):
                 curve = history.curves[objective].setdefault(measure, Curve(measure))
                 curve.points.append(Point(step, value))
-                curve.chance, curve.targets = score.get(measure.chance), score.get("targets")
+                curve.chance, curve.targets = score.get(measure.chance_key), score.get("targets")
                 if f"{measure.name}_low" in score:
                     low, high = (float(score[f"{measure.name}_{end}"]) for end in ("low", "high"))
                     curve.intervals[step] = low, high
 
 
-def _add_rest(history: History, plan: Stages) -> None:
-    """Stages may have ended early, so the plan is read from the current stage, not the step."""
-    now = history.spans[-1] if history.spans else Span(1, 0, Counter(), done=True)
-    for stage, planned in enumerate(plan.stages[now.stage - 1 :], now.stage):
-        if stage == now.stage and history.last_step in plan.cuts:
+def _add_planned(history: History, plan: Stages) -> None:
+    """Adds the remaining steps. Stages may end early, so it goes by stage and not by step."""
+    current = history.spans[-1] if history.spans else Span(1, 0, Counter(), done=True)
+    for stage, planned in enumerate(plan.stages[current.stage - 1 :], current.stage):
+        if stage == current.stage and history.last_step in plan.cuts:
             continue
-        if left := Counter(planned) - (now.steps if stage == now.stage else Counter()):
-            history.spans.append(Span(stage, history.last_step, left, done=False))
-            for task in left:
+        if remaining := Counter(planned) - (current.steps if stage == current.stage else Counter()):
+            history.spans.append(Span(stage, history.last_step, remaining, done=False))
+            for task in remaining:
                 history.tasks.setdefault(task, task.split("+"))
 
 
 def _drop_untrained_scores(history: History) -> None:
-    """A head that has yet to train scores by luck, which would pass for a best to fall from."""
+    """An untrained head scores by luck, and a later fall would be mistaken for forgetting."""
     for objective, curves in history.curves.items():
-        arrival = next((s.start for s in history.spans if history.steps_of(objective, s)), -1)
+        introduced = next((s.start for s in history.spans if history.steps_of(objective, s)), -1)
         for measure, curve in list(curves.items()):
-            curve.points = [point for point in curve.points if not 0 < point.step <= arrival]
+            curve.points = [point for point in curve.points if not 0 < point.step <= introduced]
             if not curve.points:
                 del curves[measure]
 
 
-def _pace(timings: np.ndarray) -> Pace:
+def _throughput(timings: np.ndarray) -> Throughput:
     steps, tokens, seconds, mfu, wait = timings[_COMPILING_STEPS:].T
     totals = timings[:, 1].sum(), timings[:, 2].sum()
     if not (time := seconds.sum()):
-        return Pace(*totals)
-    parts = np.array_split(np.arange(len(steps)), min(_RATES, len(steps)))
+        return Throughput(*totals)
+    parts = np.array_split(np.arange(len(steps)), min(_RATE_POINTS, len(steps)))
     rates = [Point(steps[p].mean(), tokens[p].sum() / seconds[p].sum()) for p in parts]
-    return Pace(*totals, tokens.sum() / time, mfu @ seconds / time, wait @ seconds / time, rates)
+    return Throughput(
+        *totals, tokens.sum() / time, mfu @ seconds / time, wait @ seconds / time, rates
+    )

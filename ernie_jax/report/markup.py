@@ -1,4 +1,4 @@
-"""HTML as a tree, in which a string can only ever be text."""
+"""Building HTML as an element tree, so that every string is escaped as text."""
 
 from collections.abc import Iterable
 from xml.etree.ElementTree import Element, tostring

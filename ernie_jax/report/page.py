@@ -1,4 +1,4 @@
-"""The report's sections, from the top of the page down."""
+"""The report's HTML page, with its sections in order from the top."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,9 +14,9 @@ from ernie_jax.report.markup import Content, tag, to_html
 
 SIGNATURE = b"<!doctype html>\n<!-- Written by ernie-jax report, which may replace it. -->\n"
 
-# Okabe and Ito's, which colour-blind readers can tell apart.
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
 _COLOURS = ("#1a82c4", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
-# The least that fills a bar of forgetting, so that noise alone does not look like a collapse.
+# The smallest drop that fills a bar, so that noise alone does not look like a collapse.
 _FULL_BAR = {ACCURACY: 0.05, LOSS: 0.25}
 
 
@@ -25,7 +25,7 @@ class Run(NamedTuple):
     colour: str
 
     def label(self) -> Element:
-        return tag("span.run", tag("i", style=charts.tint(self.colour)), self.history.name)
+        return tag("span.run", tag("i", style=charts.colour_style(self.colour)), self.history.name)
 
     def boundaries(self) -> list[int]:
         return [span.start for span in self.history.spans[1:] if span.done]
@@ -64,8 +64,8 @@ def _overview(runs: Sequence[Run]) -> Element:
             f"{step:,}, finished" if step == last else f"{step:,} of {last:,}",
             f"{_count(folder.encoder.layers, 'layer')} of {folder.encoder.width:,}",
             f"{_count(folder.manifest['batch_size'], 'row')} of {folder.manifest['seq_len']:,}",
-            charts.short(history.pace.tokens),
-            str(timedelta(seconds=round(history.pace.seconds))),
+            charts.abbreviate(history.throughput.tokens),
+            str(timedelta(seconds=round(history.throughput.seconds))),
         ]
 
     return _table(("Run", "Steps", "Model", "Batch", "Tokens", "Training time"), map(row, runs))
@@ -79,7 +79,7 @@ def _schedules(runs: Sequence[Run]) -> Element:
 
 
 def _schedule(run: Run) -> Element:
-    history, x = run.history, _steps(run.history.last_step)
+    history, x = run.history, _step_scale(run.history.last_step)
     rows: list[Content] = []
     for task in history.tasks:
         bars = [_bar(span, span.steps[task]) for span in history.spans]
@@ -87,12 +87,12 @@ def _schedule(run: Run) -> Element:
         rows += [tag("p", tag("span", task.replace("+", " + ")), total)]
         rows += [charts.lane(x, bars, run.colour)]
     return tag(
-        "figure.schedule", tag("h3", run.label()), _stages(history, x), rows, charts.ruler(x)
+        "figure.schedule", tag("h3", run.label()), _stages(history, x), rows, charts.step_axis(x)
     )
 
 
 def _stages(history: History, x: Axis) -> Element:
-    """The number of each stage that has room for it."""
+    """Draws the number of each stage that is wide enough for a label."""
     starts = {span.stage: span.start for span in reversed(history.spans)}
     labels = []
     for stage, end in {span.stage: span.end for span in history.spans}.items():
@@ -100,7 +100,7 @@ def _stages(history: History, x: Axis) -> Element:
             labels.append(
                 ((starts[stage] + end) / 2, f"stage {stage}" if width > 16 else f"{stage}")
             )
-    return charts.ruler(x, labels)
+    return charts.step_axis(x, labels)
 
 
 def _bar(span: Span, steps: int) -> Bar:
@@ -110,7 +110,7 @@ def _bar(span: Span, steps: int) -> Bar:
 
 
 def _scores(runs: Sequence[Run]) -> Element:
-    """Every measure is on the page. The style sheet shows the one that is chosen."""
+    """Draws every measure. The style sheet shows only the one that the reader selects."""
     if not any(curves for run in runs for curves in run.history.curves.values()):
         return _section("Held-out scores", "None yet. They come every EVAL_EVERY steps.")
     objectives = list(dict.fromkeys(name for run in runs for name in run.history.objectives))
@@ -142,7 +142,7 @@ def _curves(runs: Sequence[Run], objectives: Sequence[str], measure: Measure) ->
 
 
 def _objective(runs: Sequence[Run], objective: str, measure: Measure) -> Element:
-    x, lines, lanes = _steps(max(run.history.step for run in runs)), [], []
+    x, lines, lanes = _step_scale(max(run.history.step for run in runs)), [], []
     for run, curve in _scored(runs, objective, measure):
         history = run.history
         lines.append(
@@ -157,28 +157,34 @@ def _objective(runs: Sequence[Run], objective: str, measure: Measure) -> Element
         return f"{100 * value:.4g}%" if measure == ACCURACY else f"{value:.4g}"
 
     plot = charts.plot(f"Held-out {measure.name} of {objective}", x, lines, label)
-    return tag("figure", tag("h3", objective), tag("div.chart", plot, lanes, charts.ruler(x)))
+    return tag("figure", tag("h3", objective), tag("div.chart", plot, lanes, charts.step_axis(x)))
 
 
 def _forgetting(runs: Sequence[Run], objectives: Sequence[str], measure: Measure) -> Element:
     scored = {name: list(_scored(runs, name, measure)) for name in objectives}
-    falls = (curve.lost for pairs in scored.values() for _, curve in pairs if curve.beat_chance)
-    most = max([_FULL_BAR[measure], *falls])
+    drops = (
+        curve.forgetting for pairs in scored.values() for _, curve in pairs if curve.beat_chance
+    )
+    full_bar = max([_FULL_BAR[measure], *drops])
 
     def score(value: float | None) -> str:
         return _number(value, ".1%" if measure == ACCURACY else ".3f")
 
     def row(objective: str, run: Run, curve: Curve) -> list[Content]:
-        lost = f"{100 * curve.lost:.1f}" if measure == ACCURACY else score(curve.lost)
-        length = f"{charts.tint(run.colour)};width:{curve.lost / most:.1%}"
+        lost = f"{100 * curve.forgetting:.1f}" if measure == ACCURACY else score(curve.forgetting)
+        length = f"{charts.colour_style(run.colour)};width:{curve.forgetting / full_bar:.1%}"
         bar = tag("i", style=length) if curve.beat_chance else tag("small", "never beat guessing")
-        ends = curve.intervals.get(curve.latest.step)
+        interval = curve.intervals.get(curve.latest.step)
         return [
             objective,
             *([run.label()] if len(runs) > 1 else []),
             tag("span.lost", tag("b", lost), tag("span", bar)),
             score(curve.latest.value),
-            *([" to ".join(map(score, ends)) if ends else "–"] if measure == ACCURACY else []),
+            *(
+                [" to ".join(map(score, interval)) if interval else "–"]
+                if measure == ACCURACY
+                else []
+            ),
             score(curve.best.value),
             f"{curve.best.step:,}",
             score(curve.chance),
@@ -195,18 +201,20 @@ def _forgetting(runs: Sequence[Run], objectives: Sequence[str], measure: Measure
 
 
 def _throughput(runs: Sequence[Run]) -> Element:
-    timed = [run for run in runs if run.history.pace.rates]
+    timed = [run for run in runs if run.history.throughput.rates]
     if not timed:
         return _section("Throughput", "Too few steps to tell yet.")
-    x, lines = _steps(max(run.history.step for run in timed)), []
+    x, lines = _step_scale(max(run.history.step for run in timed)), []
     rows: list[list[Content]] = []
     for run in timed:
-        pace = run.history.pace
-        lines.append(Line(run.history.name, run.colour, pace.rates, boundaries=run.boundaries()))
-        shares = (_number(share, ".1%") for share in (pace.mfu, pace.input_wait))
-        rows.append([run.label(), f"{pace.tokens_per_second:,.0f}", *shares])
-    plot = charts.plot("Tokens a second", x, lines, charts.short, zero=True)
-    chart = tag("figure", tag("div.chart", plot, charts.ruler(x)))
+        throughput = run.history.throughput
+        lines.append(
+            Line(run.history.name, run.colour, throughput.rates, boundaries=run.boundaries())
+        )
+        shares = (_number(share, ".1%") for share in (throughput.mfu, throughput.input_wait))
+        rows.append([run.label(), f"{throughput.tokens_per_second:,.0f}", *shares])
+    plot = charts.plot("Tokens a second", x, lines, charts.abbreviate, from_zero=True)
+    chart = tag("figure", tag("div.chart", plot, charts.step_axis(x)))
     table = _table(("Run", "Tokens/s", "MFU", "Input wait"), rows)
     note = "Real tokens a second, by step, without scoring and checkpoints."
     return _section("Throughput", note, tag("div.cards.wide", chart, table))
@@ -221,7 +229,7 @@ def _section(title: str, note: str, *content: Content) -> Element:
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[Content]], left: int = 1) -> Element:
-    """The columns after the first `left` hold numbers."""
+    """Draws a table. The columns after the first `left` hold numbers, and align right."""
 
     def line(kind: str, cells: Sequence[Content]) -> Element:
         kinds = [kind] * left + [f"{kind}.number"] * (len(cells) - left)
@@ -230,7 +238,7 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[Content]], left: int =
     return tag("div.table", tag("table", line("th", header), (line("td", row) for row in rows)))
 
 
-def _steps(last: int) -> Axis:
+def _step_scale(last: int) -> Axis:
     return Axis(0, max(last, 1))
 
 
@@ -238,10 +246,10 @@ def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def _number(value: float | None, form: str) -> str:
-    return "–" if value is None or math.isnan(value) else format(value, form)
+def _number(value: float | None, spec: str) -> str:
+    return "–" if value is None or math.isnan(value) else format(value, spec)
 
 
 def _colour(number: int) -> str:
-    # Steps of the golden angle never come back to a hue.
+    # Steps of the golden angle never repeat a hue.
     return _COLOURS[number] if number < len(_COLOURS) else f"hsl({number * 137.5 % 360} 45% 50%)"

@@ -1,4 +1,4 @@
-"""What commands print. Users' text is never read as markup."""
+"""Printing to the terminal. A user's text is never interpreted as markup."""
 
 import sys
 import time
@@ -10,7 +10,7 @@ from rich.table import Table
 
 _SECONDS_BETWEEN_LOG_LINES = 30
 _SECONDS_BETWEEN_REDRAWS = 0.2
-_BAR = 20
+_BAR_WIDTH = 20
 
 
 class Terminal:
@@ -21,14 +21,14 @@ class Terminal:
         width = None if sys.stdout.isatty() else 200
         self._out = Console(markup=False, highlight=False, emoji=False, quiet=quiet, width=width)
         self._quiet = quiet
-        self._phase, self._shown, self._drawn = "", 0.0, False
+        self._phase, self._shown_at, self._has_live_line = "", 0.0, False
 
     def say(self, text: RenderableType = "") -> None:
         self.clear()
         self._out.print(text, soft_wrap=not isinstance(text, Table))
 
     def note(self, text: str) -> None:
-        """For a command whose standard output is data."""
+        """Prints to standard error, for a command whose standard output is data."""
         self.clear()
         if not self._quiet:
             print(text, file=sys.stderr, flush=True)
@@ -36,7 +36,7 @@ class Terminal:
     def table(
         self, rows: Iterable[Sequence[str]], header: Sequence[str] = (), right: int = 0
     ) -> None:
-        """The last `right` columns hold numbers."""
+        """Prints a table. The last `right` columns hold numbers, and align right."""
         rows = list(rows)
         table = Table(box=None, show_header=bool(header), padding=(0, 0, 0, 2))
         for number, name in enumerate(columns := header or [""] * len(rows[0])):
@@ -47,28 +47,28 @@ class Terminal:
         self.say(table)
 
     def progress(self, phase: str, done: int, total: int, detail: str = "") -> None:
-        """One line that redraws itself on a terminal; a line now and then in a log."""
-        live = sys.stderr.isatty()
-        gap = _SECONDS_BETWEEN_REDRAWS if live else _SECONDS_BETWEEN_LOG_LINES
-        if self._quiet or (phase == self._phase and time.monotonic() - self._shown < gap):
+        """Redraws one line of progress on a terminal, or adds a line now and then to a log."""
+        is_live = sys.stderr.isatty()
+        interval = _SECONDS_BETWEEN_REDRAWS if is_live else _SECONDS_BETWEEN_LOG_LINES
+        if self._quiet or (phase == self._phase and time.monotonic() - self._shown_at < interval):
             return
-        self._phase, self._shown, self._drawn = phase, time.monotonic(), live
+        self._phase, self._shown_at, self._has_live_line = phase, time.monotonic(), is_live
         line = f"{phase} {done:,}/{total:,}  {detail}".strip() if total > 1 else f"{phase}..."
-        if live:
-            bar = ("#" * (_BAR * done // total)).ljust(_BAR, "-")
+        if is_live:
+            bar = ("#" * (_BAR_WIDTH * done // total)).ljust(_BAR_WIDTH, "-")
             wide = f"[{bar}] {line}"
             line = (wide if len(wide) < self._out.width else line)[: self._out.width - 1]
         print(
-            f"\r\x1b[K{line}" if live else line,
-            end="" if live else "\n",
+            f"\r\x1b[K{line}" if is_live else line,
+            end="" if is_live else "\n",
             file=sys.stderr,
             flush=True,
         )
 
     def clear(self) -> None:
-        if self._drawn:
+        if self._has_live_line:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
-        self._drawn = False
+        self._has_live_line = False
 
 
 def finish_time(seconds: float) -> str:

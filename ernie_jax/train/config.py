@@ -19,13 +19,13 @@ _DEFAULT_STEPS = range(100, 1_000_001)
 @dataclass(frozen=True)
 class Schedule:
     strategy: str = "continual"
-    # In order of arrival; a mapping gives their shares of the steps. None is the default recipe.
+    # In the order of introduction; a mapping gives shares of the steps. None is the default recipe.
     tasks: Sequence[str] | Mapping[str, float] | None = None
     # In the default recipe, no task passes over its data more than this many times as often
     # as the run passes over the text.
     repeat_cap: float = 4.0
-    # A stage ends early after this many scorings in a row that have not cut the held-out loss of
-    # its new objectives by the share `least_gain`.
+    # A stage ends early after this many evaluations in a row that have not lowered the held-out
+    # loss of its new objectives by the fraction `least_gain`.
     patience: int | None = None
     least_gain: float = 0.001
 
@@ -44,7 +44,7 @@ class Schedule:
 
 @dataclass(frozen=True)
 class Optimizer:
-    """Weight decay leaves norms and biases alone."""
+    """The optimizer and its learning-rate schedule. Norms and biases have no weight decay."""
 
     learning_rate: float = 3e-4
     # "linear" warms up once and falls to zero at the end of the run. "paper" warms up again
@@ -60,9 +60,9 @@ class Optimizer:
     clip_norm: float = 1.0
     # "adamw", or "muon" for the layers' matrices with AdamW for the rest.
     name: str = "adamw"
-    momentum: float = 0.95  # Muon's.
-    # The share of the rate that the matrices above the encoder get. Under Adam, a rate that suits
-    # Muon moves a head's outputs by more in one step than it can learn in many.
+    momentum: float = 0.95  # Used only by Muon.
+    # Scales the learning rate of the matrices above the encoder. Under Adam, a rate that suits
+    # Muon moves a head's outputs further in one step than the head can learn in many.
     head_rate: float = 1.0
 
     def __post_init__(self) -> None:
@@ -86,10 +86,10 @@ class Layout:
     data: int | str = -1
     fsdp: int = 1
     tensor: int = 1
-    microbatches: int | None = None  # None is 1, or on a CPU enough to work within its cache.
+    microbatches: int | None = None  # None is 1, or on a CPU enough to fit in its cache.
     remat: bool = False
     dtype: str | None = None  # None is bfloat16 where the hardware has it.
-    attention: str | None = None  # None is the fastest kernel that serves.
+    attention: str | None = None  # None is the fastest kernel that supports the input.
 
     def __post_init__(self) -> None:
         require(
@@ -107,10 +107,8 @@ class Run:
     optimizer: Optimizer = Optimizer()
     layout: Layout = Layout()
     objectives: Sequence[Objective] = ()  # These add to or replace the built-in ones.
-    recipe: str = (
-        "default"  # Or "paper", which leaves training from scratch with the defaults here.
-    )
-    compare_parts: bool = True  # Else sentence-level heads read only the pooler.
+    recipe: str = "default"  # With "paper", training from scratch keeps this file's defaults.
+    compare_parts: bool = True  # If False, sentence-level heads read only the pooler.
     # The budget: at most one of these three.
     steps: int | None = None
     tokens: float | None = None
@@ -186,7 +184,7 @@ class Run:
         return steps if self.passes else min(max(steps, _DEFAULT_STEPS[0]), _DEFAULT_STEPS[-1])
 
     def in_long_rows(self) -> "Run | None":
-        """The settings of the stage of longer rows, if there is one."""
+        """Returns the settings for the last stage of longer rows, or None if there is none."""
         if not self.long_seq_len:
             return None
         rows = self.long_batch_size or max(1, self.batch_size * self.seq_len // self.long_seq_len)
@@ -197,7 +195,7 @@ class Run:
         return replace(self, long_seq_len=None, long_batch_size=rows, layout=layout, **shape)
 
     def definition(self) -> dict[str, Any]:
-        """The settings that decide the result of any kind of training."""
+        """Returns the settings that decide the result of any kind of training."""
         return {
             "batch_size": self.batch_size,
             "seq_len": self.seq_len,

@@ -1,4 +1,4 @@
-"""`report`: runs to one HTML page."""
+"""`report`: draws runs on one HTML page."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,9 +13,20 @@ from ernie_jax.train.storage.run_folder import RunFolder
 def report(
     runs: str | Path | Sequence[str | Path], out: str | Path | None = None, *, quiet: bool = False
 ) -> Path:
-    """Draws the runs, finished or not, on a page that needs no other file. Returns its path.
+    """Writes one self-contained HTML page that compares pre-training runs.
 
-    `out` is `report.html` by default. Only an earlier report is ever replaced.
+    The page shows each run's schedule, held-out scores, forgetting and throughput.
+
+    Args:
+        runs: The folder of one run, or of several. A run need not have finished.
+        out: The file to write, by default `report.html`. Only an earlier report is replaced.
+        quiet: Whether to print nothing.
+
+    Returns:
+        The path of the page.
+
+    Raises:
+        UserError: If a folder is not a pre-training run, or `out` exists and is not a report.
     """
     paths = [files.path_of(run) for run in ([runs] if isinstance(runs, str | Path) else runs)]
     if not paths:
@@ -38,13 +49,13 @@ def _require_replaceable(out: Path) -> None:
 
 
 def _named(paths: Sequence[Path]) -> dict[str, Path]:
-    """Each run once, under the shortest end of its path that tells it from the others."""
-    whole = {tuple(str(p if files.is_remote(p) else p.resolve()).split("/")): p for p in paths}
+    """Names each distinct run by the shortest end of its path that no other run shares."""
+    by_parts = {tuple(str(p if files.is_remote(p) else p.resolve()).split("/")): p for p in paths}
 
     def name(parts: tuple[str, ...]) -> str:
         length = 1
-        while sum(other[-length:] == parts[-length:] for other in whole) > 1:
+        while sum(other[-length:] == parts[-length:] for other in by_parts) > 1:
             length += 1
         return "/".join(parts[-length:])
 
-    return {name(parts): path for parts, path in whole.items()}
+    return {name(parts): path for parts, path in by_parts.items()}
