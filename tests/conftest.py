@@ -1,33 +1,81 @@
+import gc
 import os
 import tempfile
+from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 # Set before any library that would otherwise look for a cloud is imported.
 os.environ.update(NO_GCE_CHECK="true", HF_HUB_DISABLE_TELEMETRY="1", GCSFS_NO_TELEMETRY="1")
 os.environ["EPATH_USE_TF"] = "0"
 os.environ.update({f"GCE_METADATA_{name}": "127.0.0.1:9" for name in ("HOST", "ROOT", "IP")})
-_CACHE = tempfile.TemporaryDirectory()
-os.environ["JAX_COMPILATION_CACHE_DIR"] = _CACHE.name
-os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+# One folder for the whole session. The workers of xdist inherit its name.
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    _SESSION = tempfile.TemporaryDirectory()
+    os.environ["TESTS_SHARED_FOLDER"] = _SESSION.name
+_SHARED = Path(os.environ["TESTS_SHARED_FOLDER"])
+# The models are so small that compiling takes longer than running, and threads only contend.
+# These are variables so that subprocesses have them too.
+os.environ.update(
+    JAX_COMPILATION_CACHE_DIR=str(_SHARED / "xla"),
+    JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0",
+    JAX_DISABLE_MOST_OPTIMIZATIONS="1",
+    JAX_TRACEBACK_IN_LOCATIONS_LIMIT="0",
+    XLA_FLAGS="--xla_cpu_use_fusion_emitters=false --xla_cpu_multi_thread_eigen=false "
+    "--xla_cpu_parallel_codegen_split_count=1 --xla_llvm_disable_expensive_passes=true",
+    OMP_NUM_THREADS="1",
+    OPENBLAS_NUM_THREADS="1",
+)
+# Each full collection walks the millions of objects of JAX, TensorFlow and torch.
+gc.set_threshold(100_000)
 
 import jax  # noqa: E402
 
 import ernie_jax  # noqa: E402
-from tests import texts  # noqa: E402
+from ernie_jax.corpus.store import Corpus  # noqa: E402
+from tests import devices, texts  # noqa: E402
 
 # For this process only: commands run as subprocesses get one device.
 jax.config.update("jax_num_cpu_devices", 8)
-# Its models are so small that compiling them takes longer than running them.
-jax.config.update("jax_disable_most_optimizations", True)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "mesh: runs on all the devices, and not on only one")
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """A hook, unlike a fixture, also covers the fixtures of wider scope that a test sets up."""
+    with devices.using(None if item.get_closest_marker("mesh") else 1):
+        return (yield)
 
 
 @pytest.fixture
-def one_device(monkeypatch):
-    """For tests that are not about the mesh: eight simulated devices take several times as long."""
-    first = jax.devices()[:1]
-    monkeypatch.setattr(jax, "devices", lambda *_: first)
-    monkeypatch.setattr(jax, "device_count", lambda *_: 1)
+def one_device():
+    """One device is the default."""
+
+
+def shared(name, build):
+    """Returns a folder that `build` fills once, for all the workers."""
+    folder, done = _SHARED / name, _SHARED / f"{name}.done"
+    with FileLock(_SHARED / f"{name}.lock"):
+        if not done.exists():
+            folder.mkdir(exist_ok=True)
+            build(folder)
+            done.touch()
+    return folder
+
+
+def shared_run(name, corpus, bindings, device_count=1):
+    with devices.using(device_count):
+        return shared(
+            name, lambda out: ernie_jax.pretrain(corpus, out, gin_bindings=bindings, quiet=True)
+        )
 
 
 @pytest.fixture(scope="session")
@@ -36,20 +84,23 @@ def documents():
 
 
 @pytest.fixture(scope="session")
-def text_file(documents, tmp_path_factory):
-    return texts.write_json_lines(tmp_path_factory.mktemp("text") / "text.jsonl", documents)
+def text_file(documents):
+    folder = shared("text", lambda out: texts.write_json_lines(out / "text.jsonl", documents))
+    return folder / "text.jsonl"
 
 
 @pytest.fixture(scope="session")
-def corpus(text_file, tmp_path_factory):
+def corpus(text_file):
     """English and Chinese, in several shards."""
-    out = tmp_path_factory.mktemp("corpus")
-    return texts.prepare(text_file, out, shard_bytes=60_000, held_out_share=0.1)
+    settings = {"shard_bytes": 60_000, "held_out_share": 0.1}
+    return Corpus(shared("corpus", lambda out: texts.prepare(text_file, out, **settings)))
 
 
 @pytest.fixture(scope="session")
-def cased_corpus(text_file, tmp_path_factory):
-    return ernie_jax.prepare(text_file, tmp_path_factory.mktemp("cased"), cased=True, quiet=True)
+def cased_corpus(text_file):
+    return Corpus(
+        shared("cased", lambda out: ernie_jax.prepare(text_file, out, cased=True, quiet=True))
+    )
 
 
 @pytest.fixture(scope="session")
@@ -59,25 +110,19 @@ def many_shards(corpus, text_file, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def reference(corpus, tmp_path_factory):
-    """The brief run, undisturbed, in one process."""
-    run, bindings = tmp_path_factory.mktemp("reference"), texts.BRIEF | {"PROFILE_STEPS": (4, 5)}
-    ernie_jax.pretrain(corpus, run, gin_bindings=bindings, quiet=True)
-    return run
+def reference(corpus):
+    """The brief run, undisturbed, in one process with eight devices."""
+    return shared_run("reference", corpus, texts.BRIEF | {"PROFILE_STEPS": (4, 5)}, 8)
 
 
 @pytest.fixture(scope="session")
-def modern(corpus, tmp_path_factory):
+def modern(corpus):
     """The brief run, of the modern block."""
-    run = tmp_path_factory.mktemp("modern")
-    ernie_jax.pretrain(corpus, run, gin_bindings=texts.MODERN, quiet=True)
-    return run
+    return shared_run("modern", corpus, texts.MODERN | {"CHECKPOINT_EVERY": 30})
 
 
 @pytest.fixture(scope="session")
-def detecting(corpus, tmp_path_factory):
+def detecting(corpus):
     """A brief run of replaced-token detection."""
-    run, bindings = tmp_path_factory.mktemp("detecting"), dict(texts.BRIEF)
-    bindings |= texts.DETECTING | {"TRAIN_STEPS": 200, "LEARNING_RATE": 0.003}
-    ernie_jax.pretrain(corpus, run, gin_bindings=bindings, quiet=True)
-    return run
+    bindings = texts.BRIEF | texts.DETECTING | {"TRAIN_STEPS": 200, "LEARNING_RATE": 0.003}
+    return shared_run("detecting", corpus, bindings)

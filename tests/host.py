@@ -5,8 +5,6 @@ import os
 import signal
 import sys
 
-import jax
-
 from ernie_jax.cli.main import main
 from ernie_jax.report.progress import PretrainingProgress
 from ernie_jax.train.curriculum import Curriculum
@@ -34,7 +32,6 @@ def strike(step, *kinds):
 
 if __name__ == "__main__":
     path, fault, *arguments = sys.argv[1:]
-    jax.config.update("jax_disable_most_optimizations", True)
     host, kind, when = fault.split()
     after(Curriculum, "batch", record)
     after(

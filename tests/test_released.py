@@ -17,7 +17,7 @@ EXPECTED = json.loads((RELEASED / "expected.json").read_text())
 
 
 @pytest.fixture
-def released(tmp_path, one_device):
+def released(tmp_path):
     return shutil.copytree(RELEASED, tmp_path / "released")
 
 

@@ -5,9 +5,11 @@ import os
 import random
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 
 import ernie_jax
+from tests import processes
 
 NAMES = ["Ada Lovelace", "Bank of Norway", "Grace Brewster Hopper", "Lake Titicaca"]
 PHRASES = ["carbon dioxide", "point blank range"]
@@ -115,12 +117,20 @@ def squeeze(text):
     return "".join(text).replace("▁", "").replace(" ", "").replace("\n", "").lower()
 
 
+def until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+
+
 def command(*arguments):
     return [sys.executable, "-m", "ernie_jax", *map(str, arguments)]
 
 
-def run(*arguments, env=(), **options):
-    env = os.environ | dict(env)
-    return subprocess.run(
-        command(*arguments), capture_output=True, text=True, timeout=300, env=env, **options
-    )
+def run(*arguments, env=None, cwd="."):
+    """Runs a command in its own process. With `env`, that is a new interpreter and not a fork."""
+    if env is None:
+        return processes.run(command(*arguments), cwd)
+    options = {"capture_output": True, "text": True, "timeout": 300, "cwd": cwd}
+    return subprocess.run(command(*arguments), env=os.environ | env, **options)

@@ -154,6 +154,7 @@ def trained(corpus, tmp_path_factory):
     settings = {"LEARNING_RATE": 0.01, "SEQ_LEN": 32}
     # Priming ties two heads to the neighbours, and a writer needs others to read the history.
     bindings = texts.BRIEF | {"EncoderConfig.heads": 4, "Schedule.tasks": ["knowledge_masking"]}
+    bindings |= {"CHECKPOINT_EVERY": 1000}
     ernie_jax.pretrain(corpus, folder / "run", gin_bindings=bindings, quiet=True)
     ernie_jax.train_dialogue(
         folder / "run", train, folder / "d", dev=test, epochs=6, gin_bindings=settings

@@ -21,7 +21,7 @@ from ernie_jax.adapt.labelled import LabelledData
 from ernie_jax.adapt.tuning import Tuning
 from ernie_jax.train.storage.checkpoints import read_item
 from ernie_jax.train.storage.run_folder import RunFolder
-from tests import texts
+from tests import devices, texts
 from tests.data.test_stream import same
 from tests.hub.test_init import make_model
 from tests.train.test_run import metrics
@@ -110,6 +110,7 @@ def test_a_pair_scorer_learns_and_loads_as_a_cross_encoder(reference, data, tmp_
     np.testing.assert_allclose([one["score"] for one in found], ours, 1e-4, 1e-5)
 
 
+@pytest.mark.mesh
 def test_a_tagger_learns_and_finds_its_pipelines_entities(reference, data, tmp_path):
     train, dev, rows = data("tagging")
     settings = FAST | {"Layout.fsdp": 2, "Layout.tensor": 2}
@@ -237,7 +238,9 @@ def test_the_commands_on_one_device_give_the_losses_of_eight(reference, classifi
     counts = f"{copies} training row(s) that the dev", f"{400 - copies} examples, 0 truncated"
     for said in ("classification", "text -> label", *counts):
         assert said in result.stdout, result.stderr
-    losses = ([m["loss"] for m in metrics(run)[:20]] for run in (out, tuned))
+    with devices.using(8):
+        ernie_jax.finetune(reference, train, dev, tmp_path / "8", epochs=4, gin_bindings=FAST)
+    losses = ([m["loss"] for m in metrics(run)[:20]] for run in (out, tmp_path / "8"))
     np.testing.assert_allclose(*losses, rtol=1e-3)
     (tmp_path / "a.txt").write_text(
         "".join(row["text"] + "\n" for row in rows) + "x " * 99, "utf-8"

@@ -331,6 +331,7 @@ def test_cont_warms_up_then_learns_to_rank(written, tmp_path, naive):
         )
 
 
+@pytest.mark.mesh
 def test_cont_has_one_loss_in_any_layout(written, tmp_path):
     tuned, files, _ = written
     settings = FAST | {"TRAIN_STEPS": 2, "Contrast.warm_up": 0, "Contrast.decoded": 2}

@@ -118,9 +118,7 @@ def test_dpt_learns_and_trains_its_names_apart_from_the_words(detecting, marked,
         ernie_jax.export(tmp_path / "t", tmp_path / "m")
 
 
-def test_the_modern_block_learns_to_detect_and_its_export_takes_dpt(
-    corpus, marked, tmp_path, one_device
-):
+def test_the_modern_block_learns_to_detect_and_its_export_takes_dpt(corpus, marked, tmp_path):
     bindings = texts.MODERN | texts.DETECTING | {"TRAIN_STEPS": 100}
     score = ernie_jax.pretrain(corpus, tmp_path / "run", gin_bindings=bindings)["eval"]
     assert score["replaced_token"]["loss"] < 0.97 * score["replaced_token"]["chance_loss"]

@@ -93,7 +93,7 @@ def test_every_task_starts_with_the_models_own_outputs(models, kind):
     order = ResolvedRun.new(request, Hardware.find())
     plan = order.curriculum
     assert plan.run.seq_len == (64 if kind == "roberta" else 66) and len(plan.tasks) > 4
-    trainer = pretrainer(plan.run, plan.heads, Hardware.find(), mesh.make_mesh((8, 1, 1)))
+    trainer = pretrainer(plan.run, plan.heads, Hardware.find(), mesh.make_mesh((1, 1, 1)))
     weights = warm_start.weights_for(
         request.init, trainer.abstract.parameters, trainer.heads, list(plan.tasks)
     )

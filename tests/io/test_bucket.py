@@ -199,7 +199,7 @@ def test_an_input_out_of_reach_loses_no_work(server, text_file, tmp_path):
 
 _HOLDER = """
 import time
-from ernie_jax import bucket, files, folders
+from ernie_jax.io import bucket, files, folders
 bucket.BEAT_SECONDS = 0.05
 with folders.locked(files.path_of("gs://bucket/run")):
     print(flush=True)

@@ -7,7 +7,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
 
 import kubernetes_validate
@@ -16,6 +15,7 @@ import pytest
 from ernie_jax.launch.cloud import slice_shape
 from ernie_jax.train.planning.topology import Topology
 from tests import texts
+from tests.texts import until
 
 AWKWARD = ["two  words", "it's", '"q"', "$HOME", "$(id)", "`id`", "$$", "a\\b", "a\n#b", "中文", ""]
 PRETRAIN = ["pretrain", "gs://b/corpus", "--out", "gs://b/run", "--gin.X='*; y'", *AWKWARD]
@@ -107,13 +107,6 @@ elif verb in ("stop", "wait"):
         time.sleep(0.02)
     print(status.read_text())
 """
-
-
-def until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.05)
 
 
 class Site:

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.launch.test_launch import Site, until
+from tests.launch.test_launch import Site
+from tests.texts import until
 
 CONFIG = """
 ClusterName=test

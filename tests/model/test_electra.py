@@ -120,6 +120,7 @@ def test_a_draw_inverts_the_distribution_and_never_takes_an_impossible_piece():
     assert (drawn == expected)[2:].all()
 
 
+@pytest.mark.mesh
 def test_the_layout_changes_nothing_and_the_head_rests_in_other_tasks(plan):
     one, many = trainer_for(plan), trainer_for(plan, (2, 2, 2), microbatches=2)
     assert error(*(gradients(plan, t, np.uint32(3))[0] for t in (one, many))) < 1e-4

@@ -159,6 +159,7 @@ def fused_kernels():
 
 
 @pytest.mark.parametrize(("kernel", "dtype", "tolerance", "length"), fused_kernels())
+@pytest.mark.mesh
 def test_fused_kernels_match_the_plain_path_weight_by_weight(kernel, dtype, tolerance, length):
     """With dropout, padding and an empty row."""
     sizes = [[length], [], [5, length // 2, 20], [length // 3, length // 2]]

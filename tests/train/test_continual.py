@@ -63,6 +63,7 @@ def by_path(tree):
     return {jax.tree_util.keystr(path, simple=True, separator="/"): x for path, x in leaves}
 
 
+@pytest.mark.mesh
 def test_a_run_is_extended_with_users_own_tasks(corpus, reference, add_task, tmp_path):
     encode = corpus.vocabulary.encode
     words = [encode(word) for word in ("carbon", "river")]

@@ -11,6 +11,7 @@ import pytest
 from ernie_jax.train import mesh, step
 
 ROWS = 16
+pytestmark = pytest.mark.mesh
 
 
 def features(weights, frozen, rows, key):

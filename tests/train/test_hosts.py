@@ -12,14 +12,15 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import psutil
 import pytest
 
 import ernie_jax
 from ernie_jax import UserError
 from ernie_jax.train.storage.run_folder import RunFolder
-from tests import texts
+from tests import processes, texts
 from tests.data.test_stream import planned
-from tests.texts import BRIEF
+from tests.texts import BRIEF, until
 
 FLAGS = [f"--gin.{name}={value!r}" for name, value in BRIEF.items()]
 
@@ -35,12 +36,12 @@ class Job:
             line = [self.logs / f"{host}.rows", fault, "pretrain", corpus, "--out", out, *FLAGS]
             line += [*flags, *(last_flags if host == hosts - 1 else ())]
             with (self.logs / f"{host}.log").open("w") as log:
-                process = subprocess.Popen(
-                    [sys.executable, "-m", "tests.host", *map(str, line)],
+                process = processes.Process(
+                    [sys.executable, "-m", "tests.host", *line],
+                    log,
+                    log,
                     env=os.environ | {f"ERNIE_JAX_{name}": str(v) for name, v in env.items()},
                     cwd=Path(__file__).parents[2],
-                    stdout=log,
-                    stderr=log,
                 )
             self.processes.append(process)
 
@@ -132,7 +133,7 @@ def test_hosts_with_copies_of_the_run_are_refused(corpus, reference, tmp_path):
 def test_a_second_job_is_refused_and_sigterm_saves(corpus, tmp_path):
     run = RunFolder(tmp_path / "run")
     job = Job(corpus.folder, run.path, tmp_path, fault="0 SIGSTOP 14")
-    os.waitpid(job.processes[0].pid, os.WUNTRACED)
+    until(lambda: psutil.Process(job.processes[0].pid).status() == psutil.STATUS_STOPPED, 240)
     with pytest.raises(UserError, match="being written by another command"):
         ernie_jax.pretrain(corpus, run.path, gin_bindings=BRIEF)
     job.processes[0].terminate()
@@ -149,6 +150,7 @@ def flip_a_byte(checkpoint):
 
 
 @pytest.mark.parametrize("damage", [flip_a_byte, lambda path: shutil.rmtree(path / "parameters")])
+@pytest.mark.mesh
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(
     corpus, reference, tmp_path, capsys, damage
 ):
@@ -191,6 +193,7 @@ def test_a_full_disk_is_named_and_loses_no_checkpoint(corpus, reference, tmp_pat
     assert_same_course(lines_of(tmp_path / "run"), reference)
 
 
+@pytest.mark.mesh
 def test_the_profiler_traces_the_steps_asked_for(reference):
     from jax.profiler import ProfileData
 

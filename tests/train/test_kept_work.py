@@ -87,6 +87,7 @@ def resume(run, *gin_files):
     return ernie_jax.pretrain(RELEASED / "corpus", run, quiet=True, **how)
 
 
+@pytest.mark.mesh
 def test_ctrl_c_saves_and_says_how_to_go_on(begun, monkeypatch, capfd):
     def press(_, event):
         if event.step == 10:
@@ -233,6 +234,7 @@ def test_the_advice_for_an_edited_config_works(tmp_path):
     assert RunFolder(run).steps() == [2, 3, 4]
 
 
+@pytest.mark.mesh
 def test_an_edit_in_a_released_run_is_seen(begun):
     config = begun / "config.gin"
     config.write_text(config.read_text().replace("TRAIN_STEPS = 24", "TRAIN_STEPS = 48"))

@@ -26,9 +26,7 @@ def easy(tmp_path_factory):
 
 
 @pytest.mark.parametrize("block", ["modern", "ernie"])
-def test_the_default_schedule_beats_guessing_within_and_across_sentences(
-    easy, tmp_path, one_device, block
-):
+def test_the_default_schedule_beats_guessing_within_and_across_sentences(easy, tmp_path, block):
     bindings = QUICK | {"EncoderConfig.block": block}
     scores = ernie_jax.pretrain(easy, tmp_path, gin_bindings=bindings)["eval"]
     # Knowing the topic is worth ln 6 = 1.8 on each of its words.

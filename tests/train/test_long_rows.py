@@ -17,7 +17,7 @@ LONG = {"Schedule.tasks": ["knowledge_masking"], "TRAIN_STEPS": 12, "CHECKPOINT_
 LONG |= {"LONG_SEQ_LEN": 576, "Run.long_share": 0.25, "Run.long_batch_size": 8}
 
 
-def test_the_last_stage_has_long_rows_and_resumes_bit_for_bit(corpus, tmp_path, one_device):
+def test_the_last_stage_has_long_rows_and_resumes_bit_for_bit(corpus, tmp_path):
     run = tmp_path / "run"
     ernie_jax.pretrain(corpus, run, gin_bindings=MODERN | LONG)
     lines = metrics(run)
@@ -44,6 +44,7 @@ def test_by_default_a_long_batch_has_as_many_tokens_and_every_task(corpus):
     assert plan.run.encoder.positions == 1024
 
 
+@pytest.mark.mesh
 def test_a_long_batch_is_not_smaller_than_the_mesh(corpus, tmp_path):
     bindings = MODERN | LONG | {"Run.long_batch_size": 4}
     with pytest.raises(UserError, match="Run.long_batch_size = 4 must be a multiple.*such as 8"):

@@ -22,7 +22,7 @@ TIMED = MODERN | {"TRAIN_STEPS": None, "Schedule.tasks": ["knowledge_masking"]}
 
 
 @pytest.fixture
-def slow_clock(monkeypatch, one_device):
+def slow_clock(monkeypatch):
     """For the code that times the step: each takes ten seconds, and nothing else takes any."""
     now, build = SimpleNamespace(seconds=0), Trainer.__init__
 

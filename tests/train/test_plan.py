@@ -33,6 +33,7 @@ def test_data_parallelism_moves_only_the_gradients(corpus, devices, microbatches
     assert -ENCODER.width <= extra <= 32
 
 
+@pytest.mark.mesh
 def test_only_gradients_cross_between_nodes(corpus):
     layout = gin_config.load(["meshes/gpu_nodes.gin"]).run.layout
     plan = curriculum(corpus, encoder=ENCODER, batch_size=16, layout=layout)
@@ -85,6 +86,7 @@ def test_traffic_is_that_of_rings():
 
 
 @pytest.mark.parametrize(("model", "length"), [("base", 256), ("modern_small", 1024)])
+@pytest.mark.mesh
 def test_memory_is_near_the_compilers_figure(corpus, model, length):
     bindings = {"BATCH_SIZE": 64, "SEQ_LEN": length, "Layout.microbatches": 1}
     files = [f"models/{model}.gin"]

@@ -4,7 +4,7 @@ import json
 import os
 import signal
 import socket
-import subprocess
+import sys
 import time
 
 import numpy as np
@@ -15,7 +15,7 @@ from ernie_jax import DivergedError, UserError
 from ernie_jax.io import folders
 from ernie_jax.train.storage.checkpoints import read_item
 from ernie_jax.train.storage.run_folder import RunFolder
-from tests import texts
+from tests import processes, texts
 from tests.data.test_stream import same
 
 SMALL = {
@@ -95,7 +95,7 @@ def test_a_killed_run_resumes_bit_for_bit(corpus, finished, tmp_path):
     log = tmp_path / "metrics.jsonl"
     # The last kill falls just as a checkpoint is being written.
     for lines in (10, 130, 200):
-        process = subprocess.Popen(texts.command(*arguments), stdout=subprocess.DEVNULL)
+        process = processes.Process(texts.command(*arguments), sys.stderr, sys.stderr)
         while not log.exists() or log.read_bytes().count(b"\n") < lines:
             assert process.poll() is None
             time.sleep(0.002)
@@ -106,6 +106,7 @@ def test_a_killed_run_resumes_bit_for_bit(corpus, finished, tmp_path):
     assert same(*(read_item(RunFolder(run).checkpoint(None)) for run in (tmp_path, finished[0])))
 
 
+@pytest.mark.mesh
 def test_a_run_resumes_on_another_mesh(corpus, finished, tmp_path):
     import shutil
 

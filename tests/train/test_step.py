@@ -23,6 +23,7 @@ from tests.model.test_model import error
 ENCODER = EncoderConfig(layers=1, width=32, heads=4, init_scale=0.1)
 MODERN = replace(ENCODER, block="modern", layers=2, window=4, attention_bias=True)
 HOPPER = jax.__version__.startswith("0.11.")
+pytestmark = pytest.mark.mesh
 
 
 @pytest.fixture(scope="module")
