@@ -162,9 +162,7 @@ def _objective(runs: Sequence[Run], objective: str, measure: Measure) -> Element
 
 def _forgetting(runs: Sequence[Run], objectives: Sequence[str], measure: Measure) -> Element:
     scored = {name: list(_scored(runs, name, measure)) for name in objectives}
-    drops = (
-        curve.forgetting for pairs in scored.values() for _, curve in pairs if curve.beat_chance
-    )
+    drops = (c.forgetting for pairs in scored.values() for _, c in pairs if c.beat_chance)
     full_bar = max([_FULL_BAR[measure], *drops])
 
     def score(value: float | None) -> str:
@@ -174,17 +172,13 @@ def _forgetting(runs: Sequence[Run], objectives: Sequence[str], measure: Measure
         lost = f"{100 * curve.forgetting:.1f}" if measure == ACCURACY else score(curve.forgetting)
         length = f"{charts.colour_style(run.colour)};width:{curve.forgetting / full_bar:.1%}"
         bar = tag("i", style=length) if curve.beat_chance else tag("small", "never beat guessing")
-        interval = curve.intervals.get(curve.latest.step)
+        bounds = curve.intervals.get(curve.latest.step)
         return [
             objective,
             *([run.label()] if len(runs) > 1 else []),
             tag("span.lost", tag("b", lost), tag("span", bar)),
             score(curve.latest.value),
-            *(
-                [" to ".join(map(score, interval)) if interval else "–"]
-                if measure == ACCURACY
-                else []
-            ),
+            *([" to ".join(map(score, bounds)) if bounds else "–"] if measure == ACCURACY else []),
             score(curve.best.value),
             f"{curve.best.step:,}",
             score(curve.chance),
@@ -207,12 +201,10 @@ def _throughput(runs: Sequence[Run]) -> Element:
     x, lines = _step_scale(max(run.history.step for run in timed)), []
     rows: list[list[Content]] = []
     for run in timed:
-        throughput = run.history.throughput
-        lines.append(
-            Line(run.history.name, run.colour, throughput.rates, boundaries=run.boundaries())
-        )
-        shares = (_number(share, ".1%") for share in (throughput.mfu, throughput.input_wait))
-        rows.append([run.label(), f"{throughput.tokens_per_second:,.0f}", *shares])
+        speed = run.history.throughput
+        lines.append(Line(run.history.name, run.colour, speed.rates, boundaries=run.boundaries()))
+        shares = (_number(share, ".1%") for share in (speed.mfu, speed.input_wait))
+        rows.append([run.label(), f"{speed.tokens_per_second:,.0f}", *shares])
     plot = charts.plot("Tokens a second", x, lines, charts.abbreviate, from_zero=True)
     chart = tag("figure", tag("div.chart", plot, charts.step_axis(x)))
     table = _table(("Run", "Tokens/s", "MFU", "Input wait"), rows)
