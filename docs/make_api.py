@@ -52,7 +52,7 @@ def _entry(name: str, thing: Any, level: int = 2, is_called: bool = True) -> Ite
 def render() -> str:
     parts = ["# Python reference", "`docs/make_api.py` writes this page from the docstrings."]
     for name in sorted(ernie_jax.__all__, key=str.swapcase):
-        thing = getattr(ernie_jax, name)
+        thing = ernie_jax.__getattr__(name)  # The attribute `report` may be the package.
         is_error = isinstance(thing, type) and issubclass(thing, Exception)
         parts += _entry(name, thing, is_called=not is_error)
     for cls in (LoadedModel, Curriculum, Callback):
