@@ -1,4 +1,4 @@
-"""CoNLL: a word a line with its tag, and a blank line after each sentence."""
+"""Reading CoNLL files: a word and its tag on each line, and a blank line after each sentence."""
 
 import itertools
 import re
@@ -13,7 +13,7 @@ SUFFIXES = {".conll", ".conllu", ".iob", ".iob2", ".bio"}
 
 _TAG = re.compile(r"[BIO]|[BIESLUM][-_]\S+")
 _HEADER = re.compile(r"(word|token)s?\s(.*\s)?(tag|label|ner)s?\s*", re.IGNORECASE)
-_CHARACTERS_TO_JUDGE = 10_000
+_SAMPLE_CHARACTERS = 10_000
 _CONLLU_COLUMNS = 10
 
 _Sentence = list[tuple[int, list[str]]]  # Each word's line and cells.
@@ -27,7 +27,7 @@ class _Columns(NamedTuple):
 
 
 def has_entity_tags(opening: Sequence[str]) -> bool:
-    """Whether a file is CoNLL by its looks. A slip or two is an error for the reader to name."""
+    """Returns whether a file looks like CoNLL. A few bad lines are reported on reading."""
     rows = [cells for sentence in _sentences(opening) for _, cells in sentence]
     last = [cells[-1] for cells in rows if len(cells) == len(rows[0]) > 1]
     tags = last if _is_often_outside(last) else list(filter(_TAG.fullmatch, last))
@@ -35,13 +35,13 @@ def has_entity_tags(opening: Sequence[str]) -> bool:
 
 
 def _is_often_outside(cells: Sequence[str]) -> bool:
-    """Tags with no prefix are known by the O's among them."""
+    """Returns whether many cells are "O", which is how tags with no prefix are recognized."""
     return 3 * cells.count("O") > max(3, len(cells))
 
 
 def read_conll(path: Path, encoding: str) -> Iterator[tuple[str, dict[str, Any]]]:
     rest = lines.read_lines(path, encoding)
-    opening = lines.take(rest, _CHARACTERS_TO_JUDGE)
+    opening = lines.take(rest, _SAMPLE_CHARACTERS)
     if not (sample := list(_sentences(opening))):
         return
     columns = _columns(sample)
@@ -61,31 +61,31 @@ def read_conll(path: Path, encoding: str) -> Iterator[tuple[str, dict[str, Any]]
 
 
 def _sentences(text: Iterable[str]) -> Iterator[_Sentence]:
-    def is_gap(pair: tuple[int, str]) -> bool:
+    def is_separator(pair: tuple[int, str]) -> bool:
         number, line = pair
         is_header = number == 1 and bool(_HEADER.fullmatch(line))
         return is_header or lines.is_blank(line) or line.startswith("-DOCSTART-")
 
-    for gap, group in itertools.groupby(enumerate(text, 1), is_gap):
-        if not gap and (sentence := _without_comments(list(group))):
+    for separator, group in itertools.groupby(enumerate(text, 1), is_separator):
+        if not separator and (sentence := _without_comments(list(group))):
             yield sentence
 
 
 def _without_comments(block: Sequence[tuple[int, str]]) -> _Sentence:
-    """A sentence may also open with a hashtag, which is laid out as its other words are."""
+    """Drops leading comments, but keeps a hashtag that is laid out as the other words are."""
     rows = [(number, _cells(line)) for number, line in block]
-    (_, last), marked = block[-1], sum(1 for _ in itertools.takewhile(_is_marked, block))
-    if marked == len(block):
+    (_, last), hash_lines = block[-1], sum(1 for _ in itertools.takewhile(_starts_with_hash, block))
+    if hash_lines == len(block):
         return rows if _TAG.fullmatch(rows[-1][1][-1]) else []
-    is_numbered = rows[marked][1][0] == "1" and len(rows[marked][1]) > 2
-    for at, (_, line) in enumerate(block[:marked]):
-        is_alike = ("\t" in line) == ("\t" in last) and len(rows[at][1]) == len(rows[-1][1])
+    is_numbered = rows[hash_lines][1][0] == "1" and len(rows[hash_lines][1]) > 2
+    for index, (_, line) in enumerate(block[:hash_lines]):
+        is_alike = ("\t" in line) == ("\t" in last) and len(rows[index][1]) == len(rows[-1][1])
         if is_alike and not is_numbered and " = " not in line:
-            return rows[at:]
-    return rows[marked:]
+            return rows[index:]
+    return rows[hash_lines:]
 
 
-def _is_marked(pair: tuple[int, str]) -> bool:
+def _starts_with_hash(pair: tuple[int, str]) -> bool:
     return pair[1].startswith("#")
 
 

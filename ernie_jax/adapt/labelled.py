@@ -34,9 +34,9 @@ class LabelledData:
     fields: Fields
     train: Sequence[Example]
     dev: Sequence[Example]
-    skipped: int  # Rows with no text.
-    respelt: Mapping[str, str] | None = None  # Labels that were read as others.
-    left_out: int | None = None  # Training rows that the dev file has too. None if not looked for.
+    skipped: int  # The number of rows with no text.
+    respelt: Mapping[str, str] | None = None  # Labels that were read as another spelling.
+    left_out: int | None = None  # Training rows dropped for being in the dev set, if checked.
 
     @classmethod
     def read(
@@ -118,19 +118,19 @@ class LabelledData:
         return replace(self, train=train, dev=dev)
 
     def without_dev(self) -> "LabelledData":
-        """Less the training rows whose texts the dev file has, unless it has them all."""
+        """Drops the training rows whose texts are in the dev set, unless all of them are."""
         held_out = set(map(_normalized_texts, self.dev))
         train = [e for e in self.train if _normalized_texts(e) not in held_out] or self.train
         return replace(self, train=train, left_out=len(self.train) - len(train))
 
     @cached_property
     def trains_on_dev(self) -> bool:
-        """Whether the dev file is the training file, or holds all of it."""
+        """Whether the dev set holds every training example."""
         held_out = set(map(_normalized_texts, self.dev))
         return all(_normalized_texts(example) in held_out for example in self.train)
 
     def record(self) -> dict[str, Any]:
-        """What a tuned model keeps of its task."""
+        """Returns the description of the task that is stored with a tuned model."""
         checksum = xxhash.xxh3_64()
         for examples in (self.train, self.dev):
             checksum.update(
@@ -148,24 +148,24 @@ class LabelledData:
 
 
 def draw_shots(examples: Sequence[Example], count: int, seed: int) -> list[Example]:
-    """`count` of each label. A larger count adds to a smaller one's."""
+    """Returns `count` examples of each label. A larger count includes a smaller one's."""
     by_label: dict[str, list[int]] = {}
     for number in permutation(key_of(seed, "shots"), len(examples)).tolist():
         by_label.setdefault(examples[number].label, []).append(number)
     for label, numbers in by_label.items():
         if len(numbers) < count:
             raise UserError(f"--shots is {count}, but {label!r} has {len(numbers)} example(s).")
-    return [examples[n] for n in sorted(n for some in by_label.values() for n in some[:count])]
+    return [examples[n] for n in sorted(n for group in by_label.values() for n in group[:count])]
 
 
 def hold_out(items: Sequence[Item]) -> list[Item]:
-    """A few of the distinct items, chosen by hash."""
+    """Returns a small share of the distinct items, chosen by hash."""
     distinct = sorted(set(items), key=key_of)
     return distinct[: max(1, min(_MAX_HELD_OUT, int(_HELD_OUT_SHARE * len(distinct))))]
 
 
 def _normalized_texts(example: Example) -> tuple[str, ...]:
-    """A copy in another letter case or spacing gives the answer away just as well."""
+    """Returns the texts in one letter case and spacing, since such copies leak answers too."""
     folded = (unicodedata.normalize("NFKC", text).casefold() for text in example.texts)
     return tuple(" ".join(WORD.findall(text)) for text in folded)
 

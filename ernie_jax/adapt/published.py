@@ -1,4 +1,4 @@
-"""Files that are not tables with a header: SQuAD's JSON, GLUE's CoLA, CoNLL and plain text."""
+"""Reading files that are not tables with a header: SQuAD's JSON, CoLA, CoNLL and plain text."""
 
 import re
 from collections.abc import Callable
@@ -17,17 +17,17 @@ _COLA = re.compile(r"[a-z][\w-]+\t([01])\t[*?]*\t([^\t]+)")
 _SQUAD = re.compile(r'\s*\{(\s*"\w+"\s*:\s*("[^"]*"|[\w.]+)\s*,)*\s*"data"\s*:\s*\[\s*\{')
 # Names between tabs, or between other delimiters with none of the spaces that prose has.
 _HEADER = re.compile(r".*\t.*\n?|[^\s,;|]+([,;|][^\s,;|]+)+\n?")
-_CHARACTERS_TO_JUDGE = 10_000
+_SAMPLE_CHARACTERS = 10_000
 
 
 def reader_for(
     path: Path, encoding: str, names: Column, may_be_conll: bool, verbatim: bool
 ) -> Reader | None:
-    """None for a table. With an unknown suffix, its first line must hold one of the `names`."""
+    """Returns the file's reader, or None for a table, known by its suffix or by header `names`."""
     suffix = lines.suffix_of(path)
     if suffix in formats.ARROW | formats.PARQUET:
         return None
-    opening = lines.take(lines.read_lines(path, encoding, whole=False), _CHARACTERS_TO_JUDGE)
+    opening = lines.take(lines.read_lines(path, encoding, whole=False), _SAMPLE_CHARACTERS)
     first = next((line for line in opening if not lines.is_blank(line)), "")
     if suffix in formats.JSON or json_rows.looks_like_json(opening):
         is_squad = _SQUAD.match("".join(opening))
@@ -50,7 +50,7 @@ def read_plain_lines(path: Path, encoding: str) -> Records:
 
 
 def read_squad(path: Path, encoding: str) -> Records:
-    """Articles hold paragraphs, which hold questions."""
+    """Yields each question with its paragraph as the context."""
     where = str(path)
     try:
         for _, (articles,) in formats.read_rows(path, [Column(("data",))], encoding):
@@ -63,7 +63,7 @@ def read_squad(path: Path, encoding: str) -> Records:
 
 
 def read_cola(path: Path, encoding: str) -> Records:
-    """A source, a label, the author's own mark and a sentence, with no header."""
+    """Reads GLUE's CoLA: a source, a label, the author's mark and a sentence, with no header."""
     for number, line in enumerate(lines.read_lines(path, encoding), 1):
         if match := _COLA.fullmatch(line):
             yield f"{path}, line {number}", {"sentence": match[2], "label": match[1]}

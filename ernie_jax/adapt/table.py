@@ -1,4 +1,4 @@
-"""A user's file as rows, and which of its columns hold the texts and the label."""
+"""Reading a user's table as rows, and finding the columns that hold the texts and the label."""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -49,7 +49,8 @@ _LABELS: dict[Layout, tuple[str, ...]] = {
     ),
 }
 _IDS = ("id", "idx", "index")
-_KNOWN = tuple(name for ways in _TEXTS.values() for way in ways for names in way for name in names)
+_CHOICES = [choice for choices in _TEXTS.values() for choice in choices]
+_KNOWN = tuple(name for choice in _CHOICES for names in choice for name in names)
 _USUAL = Column((*_KNOWN, *itertools.chain(*_LABELS.values()), *SCORES, *_IDS))
 
 
@@ -101,51 +102,51 @@ class Table:
     def find(
         self, layout: Layout | None, texts: Sequence[str], label: str | None, scores: bool = False
     ) -> Fields:
-        """What is not given is inferred from the names of the columns. `scores` come first."""
+        """Returns the columns, inferring those not given. With `scores`, a score is preferred."""
         self._require_columns()
         texts, label = list(map(self._name, texts)), label and self._name(label)
         if layout is None and self._texts("questions") and self._has(_LABELS["questions"]):
             layout = "questions" if label is None or label in _LABELS["questions"] else None
         if layout is None and self._texts("words") and not texts:
-            # A column of tokens may also lie beside a text and its one label.
-            is_beside = self._texts("texts") and self._has((label or "label",))
-            layout = None if is_beside else "words"
+            # A column of tokens may also accompany a text that has a single label.
+            is_classification = self._texts("texts") and self._has((label or "label",))
+            layout = None if is_classification else "words"
         if layout is None and self._has(_SOURCES) and not (texts or label or self._texts("texts")):
             layout = "sequences" if self._has(_LABELS["sequences"]) else None
         layout = layout or "texts"
-        way = [(name,) for name in texts] or self._texts(layout) or _TEXTS[layout][-1]
-        if len(way) not in {len(usual) for usual in _TEXTS[layout]}:
-            raise UserError(f"{len(way)} uses of --text-field do not suit this kind of task.")
-        found, names = self._choose(way), _LABELS[layout]
+        choice = [(name,) for name in texts] or self._texts(layout) or _TEXTS[layout][-1]
+        if len(choice) not in {len(usual) for usual in _TEXTS[layout]}:
+            raise UserError(f"{len(choice)} uses of --text-field do not suit this kind of task.")
+        texts, names = self._choose(choice), _LABELS[layout]
         if layout == "texts" and self._has(SCORES) and (scores or not self._has(names)):
             names = SCORES
-        return Fields(layout, found, *self._choose([(label,) if label else names], "--label-field"))
+        return Fields(layout, texts, *self._choose([(label,) if label else names], "--label-field"))
 
     def like(self, known: Fields, texts: Sequence[str] = (), label: str | None = None) -> Fields:
-        """The columns that match another file's. One usual name may stand in for another."""
+        """Returns the columns that match another table's. One usual name may replace another."""
         layout, count = known.layout, len(known.texts)
         if texts and len(texts) != count:
             raise UserError(f"The model reads {count} text(s) a row; give as many --text-field.")
         if self._reader is published.read_plain_lines and count == 1 and not known.label:
             return Fields(layout, self.names)
         self._require_columns()
-        usual = [way for way in _TEXTS[layout] if len(way) == count]
-        is_usual = any(all(map(_is_among, known.texts, way)) for way in usual)
+        usual = [choice for choice in _TEXTS[layout] if len(choice) == count]
+        is_usual = any(all(map(_is_among, known.texts, choice)) for choice in usual)
         is_usual |= known.texts[0].startswith(headers.NUMBERED)
-        ways = [[(name,) for name in known.texts], *usual * is_usual]
+        choices = [[(name,) for name in known.texts], *usual * is_usual]
         if layout == "words" and not known.label:
-            ways.append([_TEXT])
-        fitting = (way for way in ways if all(map(self._has, way)))
-        found = self._choose([(self._name(name),) for name in texts] or next(fitting, ways[0]))
+            choices.append([_TEXT])
+        default = next((choice for choice in choices if all(map(self._has, choice))), choices[0])
+        fields = self._choose([(self._name(name),) for name in texts] or default)
         if not known.label:
-            return Fields(layout, found)
+            return Fields(layout, fields)
         if label:
-            return Fields(layout, found, *self._choose([(self._name(label),)], "--label-field"))
+            return Fields(layout, fields, *self._choose([(self._name(label),)], "--label-field"))
         others = next((n for n in (SCORES, _LABELS[layout]) if _is_among(known.label, n)), ())
-        return Fields(layout, found, *self._choose([(known.label, *others)], "--label-field"))
+        return Fields(layout, fields, *self._choose([(known.label, *others)], "--label-field"))
 
     def rows(self, fields: Fields, keep: Sequence[str] = ()) -> Iterator[Row]:
-        """Each also has the cells of the columns to `keep`."""
+        """Yields the rows, each with the cells of the columns to `keep`."""
         keep = self._choose([(self._name(name),) for name in keep], "--keep")
         wanted = [Column((name,)) for name in fields.texts]
         wanted += [Column((fields.label,)) if fields.label else Column((), required=False)]
@@ -155,7 +156,7 @@ class Table:
         count = len(fields.texts)
         for where, cells in rows:
             label, id, answer_start, *kept = cells[count:]
-            label = _named(label, classes) if classes else label
+            label = _class_name(label, classes) if classes else label
             yield Row(
                 where, cells[:count], label, id, answer_start, dict(zip(keep, kept, strict=True))
             )
@@ -219,7 +220,7 @@ class Table:
         return header
 
     def _no_header(self, opening: Sequence[str]) -> UserError:
-        """Survey questions make a header that reads as prose, so names are offered too."""
+        """Offers column numbers, and names too, since survey questions look like prose."""
         texts, others = headers.texts_and_others(opening, self._max_texts)
         flags = [f"--text-field {number}" for number in texts]
         flags += [f"--label-field {number}" for number in others[-1:] if not self._verbatim]
@@ -228,10 +229,10 @@ class Table:
             f"as in {' '.join(flags)}, or by name if it has one."
         )
 
-    def _name(self, given: str) -> str:
-        """A column may be given by its number, from 1."""
+    def _name(self, column: str) -> str:
+        """Returns the name of a column that is given by name, or by number from 1."""
         by_number = {str(number): name for number, name in enumerate(self.names, 1)}
-        return given if given in self.names else by_number.get(given, given)
+        return column if column in self.names else by_number.get(column, column)
 
     def _require_columns(self) -> None:
         if self._reader is published.read_plain_lines:
@@ -244,19 +245,19 @@ class Table:
         return bool(Column(names).among(self.names))
 
     def _texts(self, layout: Layout) -> Sequence[tuple[str, ...]] | None:
-        return next((way for way in _TEXTS[layout] if all(map(self._has, way))), None)
+        return next((choice for choice in _TEXTS[layout] if all(map(self._has, choice))), None)
 
-    def _choose(self, way: Sequence[tuple[str, ...]], flag: str = "--text-field") -> list[str]:
-        chosen = columns.choose([Column(names, flag) for names in way], self.names, self._where)
-        return [str(name) for name in chosen]
+    def _choose(self, choice: Sequence[tuple[str, ...]], flag: str = "--text-field") -> list[str]:
+        fields = columns.choose([Column(names, flag) for names in choice], self.names, self._where)
+        return [str(name) for name in fields]
 
 
 def _is_among(name: str, names: tuple[str, ...]) -> bool:
     return name.casefold() in names
 
 
-def _named(label: Any, classes: Sequence[str]) -> Any:
-    """`datasets` stores a class as its number, and an unknown one as -1."""
+def _class_name(label: Any, classes: Sequence[str]) -> Any:
+    """Returns the name of a class that `datasets` stores as a number, or None for its -1."""
     if isinstance(label, list):
-        return [_named(one, classes) for one in label]
+        return [_class_name(item, classes) for item in label]
     return classes[label] if label in range(len(classes)) else None

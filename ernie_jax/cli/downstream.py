@@ -27,18 +27,18 @@ Names = Annotated[
 ]
 
 
-def _names(given: list[str] | None) -> dict[str, str]:
-    for one in given or ():
-        require("=" in one, f"--name takes LABEL=WORDS; got {one!r}.")
-    return dict(one.rsplit("=", 1) for one in given or ())
+def _names(values: list[str] | None) -> dict[str, str]:
+    for value in values or ():
+        require("=" in value, f"--name takes LABEL=WORDS; got {value!r}.")
+    return dict(value.rsplit("=", 1) for value in values or ())
 
 
-def _thresholds(given: list[str]) -> dict[str, float]:
-    """The one for every label has the empty name."""
+def _thresholds(values: list[str]) -> dict[str, float]:
+    """Parses `--threshold`. The threshold for all labels has the empty name."""
     try:
-        return {label: float(x) for label, _, x in (one.rpartition("=") for one in given)}
+        return {label: float(x) for label, _, x in (value.rpartition("=") for value in values)}
     except ValueError:
-        raise UserError(f"--threshold takes a number, or LABEL=NUMBER; got {given}.") from None
+        raise UserError(f"--threshold takes a number, or LABEL=NUMBER; got {values}.") from None
 
 
 @app.command()
@@ -57,10 +57,10 @@ def finetune(
         str | None, Option(metavar="head|dpt|prompt|mle|cont", help="By default a new head.")
     ] = None,
     epochs: Annotated[int | None, Option(help="By default 3, or more for a small set.")] = None,
-    shots: Annotated[int | None, Option(help="Train on so many examples of each label.")] = None,
+    shots: Annotated[int | None, Option(help="Train on this many examples of each label.")] = None,
     name: Names = None,
     cue: Annotated[str | None, Option(help="For dpt: the word before the names.")] = None,
-    prompt: Annotated[str | None, Option(help="For prompt: one to start from.")] = None,
+    prompt: Annotated[str | None, Option(help="For prompt: a prompt to start from.")] = None,
     kind: Annotated[
         str | None,
         Option(
@@ -103,16 +103,16 @@ def meta_prompt(
     model: Model,
     pool: Annotated[str, Option(metavar="FILE", help="Labelled texts; raw with --labeller.")],
     out: Out,
-    method: Annotated[str, Option(metavar="maml|first-order|ppt", help="How to learn.")] = "maml",
+    method: Annotated[str, Option(metavar="maml|first-order|ppt", help="The algorithm.")] = "maml",
     clustering: Annotated[
         str, Option(metavar="kmeans|lda|random|label", help="How to split the pool into tasks.")
     ] = "kmeans",
-    tasks: Annotated[int, Option(help="How many.")] = 10,
+    tasks: Annotated[int, Option(help="The number of tasks.")] = 10,
     embedder: Annotated[str | None, Option(help="The model for k-means; by default MODEL.")] = None,
     labeller: Annotated[str | None, Option(help="A tuned classifier to label the pool.")] = None,
     threshold: Annotated[
         list[str] | None,
-        Option(metavar="[LABEL=]X", help="The labeller's least confidence in a label."),
+        Option(metavar="[LABEL=]X", help="The probability that a label must exceed."),
     ] = None,
     name: Names = None,
     epochs: Annotated[int | None, Option(help="By default 3.")] = None,
@@ -181,7 +181,7 @@ def embed(
     model: Model,
     file: Texts,
     out: Annotated[str, Option(metavar="VECTORS.npy", help="The file to make.")],
-    pooling: Annotated[str, Option(metavar="mean|cls", help="Which states to take.")] = "mean",
+    pooling: Annotated[str, Option(metavar="mean|cls", help="How to pool the states.")] = "mean",
     text_field: Annotated[str | None, Option(help="The text's column, by name or number.")] = None,
     encoding: Encoding = "utf-8",
     gin_file: GinFiles = None,

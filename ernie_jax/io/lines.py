@@ -1,4 +1,4 @@
-"""A file's bytes as lines of text, whatever its compression and wherever it lies."""
+"""Reading a local or remote file as lines of text, with or without compression."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -19,7 +19,7 @@ _SPREADSHEET = re.compile("PK\x03\x04|..?\x11.{1,3}\x1a")  # .xlsx or .ods; .xls
 
 
 def suffix_of(path: Path) -> str:
-    """The suffix under any compression's, in lower case."""
+    """Returns the file's suffix in lower case, ignoring a compression suffix such as `.gz`."""
     if path.suffix.lower() in COMPRESSED:
         path = path.with_suffix("")
     return path.suffix.lower()
@@ -33,7 +33,7 @@ def require_encoding(encoding: str) -> None:
 
 
 def read_lines(path: Path, encoding: str, whole: bool = True) -> Iterator[str]:
-    """A file's lines, with their ends. One past the limit comes in parts, unless `whole`."""
+    """Yields lines with their ends. An overlong one is an error if `whole`, else it is split."""
     number = 1
     with (
         naming_damage(lambda: f"{path}, line {number}"),
@@ -59,7 +59,7 @@ def read_lines(path: Path, encoding: str, whole: bool = True) -> Iterator[str]:
 
 
 def take(lines: Iterator[str], characters: int) -> list[str]:
-    """The next lines, up to the one that passes so many characters."""
+    """Returns the next lines, up to and including the one that exceeds `characters` in total."""
     taken = []
     for line in lines:
         taken.append(line)
@@ -78,7 +78,7 @@ def too_long(where: str, advice: str = "Split it.") -> UserError:
 
 @contextmanager
 def naming_damage(where: Callable[[], str]) -> Iterator[None]:
-    """Each decompressor and decoder has its own errors, with no common base."""
+    """Turns any decoding error into a `UserError`: the libraries' errors have no common base."""
     try:
         yield
     except Exception as error:

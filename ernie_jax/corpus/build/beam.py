@@ -14,7 +14,7 @@ except ImportError:
 
 
 def checked(flags: Sequence[str]) -> list[str]:
-    """The flags for `on_beam`, if Beam takes them."""
+    """Returns the flags for `on_beam`, after checking that Beam accepts them."""
     # Beam's own default runner would download a program.
     flags = ["--runner=FnApiRunner", *flags]
     try:
@@ -25,18 +25,18 @@ def checked(flags: Sequence[str]) -> list[str]:
 
 
 def on_beam(flags: Sequence[str], jobs: Iterable[Job], count: int) -> Iterable[None]:
-    if not (left := list(jobs)):
+    if not (pending := list(jobs)):
         return ()
     try:
         with beam.Pipeline(options=PipelineOptions(flags)) as pipeline:
             # Without the reshuffle, a runner may keep all jobs on the worker that lists them.
-            pipeline | beam.Create(left, reshuffle=True) | beam.Map(_run)
-    except Exception as error:  # Each runner has its own.
+            pipeline | beam.Create(pending, reshuffle=True) | beam.Map(_run)
+    except Exception as error:  # Each runner has its own error types.
         reason = (str(error).strip() or repr(error)).splitlines()[-1]
         raise Outage(
             f"The Beam job failed ({reason}). The same command goes on from here."
         ) from None
-    return itertools.repeat(None, len(left))
+    return itertools.repeat(None, len(pending))
 
 
 def _run(job: Job) -> None:

@@ -14,7 +14,7 @@ _COLUMNS = Column(("query",)), Column(("title",)), Column(("clicked", "click", "
 _WORDS = {"true": True, "yes": True, "false": False, "no": False}
 
 
-def read_clicks(path: Path, encoding: str, notes: Counter[str]) -> Iterator[Document]:
+def read_clicks(path: Path, encoding: str, layouts: Counter[str]) -> Iterator[Document]:
     for where, (query, title, clicked) in read_rows(path, _COLUMNS, encoding):
         text = str(title or "") if str(query or "").strip() else ""
         yield Document(text, str(query), _was_clicked(clicked, where))

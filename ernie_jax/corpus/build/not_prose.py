@@ -13,26 +13,26 @@ _DECLARED = re.compile(r"<(\?xml|!doctype|html)\b", re.IGNORECASE)
 _COMMENTS = re.compile(r"\A(?><!--.*?-->\s*)++", re.DOTALL)
 _OPENING_TAG = re.compile(r"<([A-Za-z][\w:.-]*)(?:\s[^<>]*)?>")
 _TAGGED = re.compile(r"</[A-Za-z][\w:.-]*>|^<[^<>]+>$")
-_MOST = 0.8
-_ANYWAY = "To read it as it is, say what a document is with --documents."
+_MIN_ROW_SHARE = 0.8
+_OVERRIDE_ADVICE = "To read it as it is, say what a document is with --documents."
 
 
 def refuse(
     path: Path, opening: Sequence[str], filled: Sequence[str], fields: Collection[str]
 ) -> None:
-    """`filled` is the first of `opening`'s lines that are not blank. `fields` name text columns."""
+    """Raises if `filled`, the first non-blank lines, are markup or a table that names `fields`."""
     if not filled:
         return
     if _is_markup(suffix_of(path), [line.strip() for line in filled], "".join(opening[-3:])):
         raise UserError(
             f"{path}, line {opening.index(filled[0]) + 1}: this is XML or HTML, whose tags would "
-            f"be trained on. Save its text as JSON Lines or plain text.\n{_ANYWAY}"
+            f"be trained on. Save its text as JSON Lines or plain text.\n{_OVERRIDE_ADVICE}"
         )
-    if found := _table(filled, {field.casefold() for field in fields}):
-        line, suffix = found
+    if table := _table(filled, {field.casefold() for field in fields}):
+        line, suffix = table
         raise UserError(
             f"{path}, line {opening.index(line) + 1}: this is a table, whose other columns would "
-            f"be trained on. Rename it to end in {suffix}, with a header row.\n{_ANYWAY}"
+            f"be trained on. Rename it to end in {suffix}, with a header row.\n{_OVERRIDE_ADVICE}"
         )
 
 
@@ -49,10 +49,10 @@ def _is_markup(suffix: str, lines: Sequence[str], ending: str) -> bool:
 
 
 def _table(lines: Sequence[str], fields: Collection[str]) -> tuple[str, str] | None:
-    """A table's first row and its proper suffix. A tab that only indents makes no column."""
+    """Returns a table's first row and its proper suffix. A tab that only indents is ignored."""
     tabs = [line.lstrip().count("\t") * ("\t" in line.strip()) for line in lines]
     usual, rows = Counter(tabs).most_common(1)[0]
-    if usual and rows >= max(2, _MOST * len(lines)):
+    if usual and rows >= max(2, _MIN_ROW_SHARE * len(lines)):
         return lines[tabs.index(usual)], ".tsv"
     # Prose is full of commas, so those make a table only under a header.
     for delimiter in "\t,;|":

@@ -34,7 +34,7 @@ from ernie_jax.corpus.tokenize.unigram import train_vocabulary
 from ernie_jax.errors import UserError
 from ernie_jax.io import files, folders
 
-# Told the phase, how much of it is done, and its total.
+# Receives the phase's name, how much of it is done, and its total.
 Progress = Callable[[str, int, int], None]
 
 _JOB_INPUT_BYTES = 1 << 20
@@ -55,8 +55,8 @@ class Request:
 
     @property
     def key(self) -> str:
-        """Equal for requests that make the same corpus."""
-        inputs = [[i.identity for i in some] for some in (self.text, self.validation, self.clicks)]
+        """A hash that is equal for requests that make the same corpus."""
+        inputs = [[i.identity for i in kind] for kind in (self.text, self.validation, self.clicks)]
         options = replace(self, text=(), validation=(), clicks=())
         return f"{key_of(__version__, store.VERSION, inputs, options):x}"
 
@@ -82,37 +82,37 @@ def build(
 def _build(
     request: Request, space: Workspace, skipped: Counter[str], progress: Progress
 ) -> store.Manifest:
-    """Writes all but the manifest, and returns that."""
-    text, given, clicks = _spool(request, space, progress)
-    skipped["empty documents"] += text.empty + given.empty
+    """Writes everything but the manifest, and returns the manifest."""
+    text, validation, clicks = _spool(request, space, progress)
+    skipped["empty documents"] += text.empty + validation.empty
     skipped["click rows with no query or title"] += clicks.empty
-    parts, text = split(text, given, clicks, request.settings, request.keep_repeats, skipped)
+    parts, text = split(text, validation, clicks, request.settings, request.keep_repeats, skipped)
     languages, sizes = np.zeros((2, len(LANGUAGES)), np.int64)
     for _, entries in text:
         languages += np.bincount(entries["language"], minlength=len(LANGUAGES))
         np.add.at(sizes, entries["language"], entries["size"])
 
     progress("Fitting the vocabulary and phrases", 0, 1)
-    stored = space.fitted
-    if not stored.exists():
+    path = space.fitted
+    if not path.exists():
         training = (s for part in parts if part.split == store.TRAIN for s in part.slices())
         sample = selection.sample(training, request.settings.sample_bytes)
-        files.write_bytes(stored, _fit(sample, sizes, request).to_bytes())
-    content = files.read_bytes(stored)
+        files.write_bytes(path, _fit(sample, sizes, request).to_bytes())
+    content = files.read_bytes(path)
     try:
         fitted = annotator.Fitted.from_bytes(content)
     except (SafetensorError, KeyError, msgspec.DecodeError) as error:
-        raise workspace.DamagedWork(f"{stored} is damaged: {error}") from None
+        raise workspace.DamagedWork(f"{path} is damaged: {error}") from None
     # Workers load the spaCy pipeline that it names.
     if fitted.entities != request.entities:
-        raise workspace.DamagedWork(f"{stored} names other entities than this command.")
+        raise workspace.DamagedWork(f"{path} names other entities than this command.")
 
-    splits = _write_shards(parts, (stored, xxh3_64_hexdigest(content)), space, request, progress)
+    splits = _write_shards(parts, (path, xxh3_64_hexdigest(content)), space, request, progress)
     fitted.vocabulary.save(space.out)
     return {
         "version": store.VERSION,
         "languages": {k: int(n) for k, n in zip(LANGUAGES, languages, strict=True) if n},
-        "plain_text_layouts": dict(sorted((text.layouts + given.layouts).items())),
+        "plain_text_layouts": dict(sorted((text.layouts + validation.layouts).items())),
         "skipped": dict(+skipped),
         "click_log": bool(request.clicks),
         "phrases": len(fitted.phrases),
@@ -122,7 +122,7 @@ def _build(
 
 
 def _spool(request: Request, space: Workspace, progress: Progress) -> list[Spool]:
-    """The text, the held-out text and the click log."""
+    """Spools the training text, the held-out text and the click log, and returns their spools."""
     kinds = (
         ("The input", request.text, request.limit, False),
         ("--validation", request.validation, None, False),
@@ -148,8 +148,8 @@ def _spool(request: Request, space: Workspace, progress: Progress) -> list[Spool
     spools = [Spool() for _ in kinds]
     for name, kind in owners.items():
         spools[kind].add(folder, receipts[name])
-    for (name, inputs, *_), found in zip(kinds, spools, strict=True):
-        if inputs and not found.documents:
+    for (name, inputs, *_), spooled in zip(kinds, spools, strict=True):
+        if inputs and not spooled.documents:
             raise UserError(f"{name} has no text: its files or its rows are all empty.")
     return spools
 
@@ -167,7 +167,7 @@ def _grouped(inputs: Sequence[Input], min_bytes: float) -> list[list[tuple[int, 
 
 
 def _fit(sample: Sequence[Slice], sizes: Indices, request: Request) -> annotator.Fitted:
-    """`sizes` is the whole text's, by language."""
+    """Fits the vocabulary, phrases and marker rates. `sizes` are all the text's, by language."""
     documents = spool.read(sample)
     if request.vocabulary:
         languages = np.concatenate([entries["language"] for _, entries in sample])
@@ -196,24 +196,24 @@ def _write_shards(
     sizes = [sum(int(entries["size"].sum()) for _, entries in part.slices()) for part in parts]
     total = sum(-(-size // shard_bytes) for size in sizes)
 
-    def works() -> Iterator[tuple[str, Callable[[], store.ShardRow]]]:
+    def jobs() -> Iterator[tuple[str, Callable[[], store.ShardRow]]]:
         for part, size in zip(parts, sizes, strict=True):
             kind = "clicks" if part.is_clicks else "text"
             for number, slices in enumerate(selection.shards(part.slices(), size, shard_bytes)):
                 path = space.out / workspace.SHARDS / f"{part.split}-{kind}-{number:06}.safetensors"
-                where, how = [s.reference() for s in slices], (part.is_clicks, not request.clicks)
-                yield path.name, partial(_write_shard, where, fitted, path, *how)
+                where, flags = [s.reference() for s in slices], (part.is_clicks, not request.clicks)
+                yield path.name, partial(_write_shard, where, fitted, path, *flags)
 
     # The held-out split is too small to be worth starting workers for.
     count = -(-sum(sizes) // shard_bytes)
     rows = space.run(
-        works(), store.ShardRow, count, lambda done: progress("Annotating", done, total)
+        jobs(), store.ShardRow, count, lambda done: progress("Annotating", done, total)
     )
-    train, held = (
+    train, held_out = (
         [row for row in rows if row["file"].startswith(f"{workspace.SHARDS}/{name}")]
         for name in (store.TRAIN, store.VALIDATION)
     )
-    return {"train": train, "validation": held}
+    return {"train": train, "validation": held_out}
 
 
 def _write_shard(
@@ -237,5 +237,5 @@ def _write_shard(
 
 @lru_cache(maxsize=1)
 def _load(path: Path, checksum: str) -> annotator.Fitted:
-    """Once a worker. The checksum tells one corpus's from the next one's at the same path."""
+    """Loads once in each worker. The checksum tells two corpora at the same path apart."""
     return annotator.Fitted.from_bytes(files.read_bytes(path))

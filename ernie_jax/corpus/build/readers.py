@@ -27,12 +27,12 @@ LAYOUTS = {
 TEXT_FIELDS = ("text", "content", "body", "document", "article", "sentence")
 
 # A text file longer than this is a collection of documents; the longest novels are shorter.
-_LONGEST_SINGLE_TEXT = 4_000_000
-_LINES_TO_JUDGE = 200
+_MAX_SINGLE_TEXT = 4_000_000
+_SAMPLE_LINES = 200
 _WIKI_OPENING = re.compile(r'\s*<doc id="[^"]*"(?: \w+="[^"]*")*? title="(.*)">\s*')
-_WIKI_ADDRESS = "?curid="
+_WIKI_URL = "?curid="
 
-_Numbered = Iterable[tuple[int, str]]
+_NumberedLines = Iterable[tuple[int, str]]
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Options:
 
     @property
     def columns(self) -> list[Column]:
-        """The text, the title, and the entities if they are given or else the address."""
+        """The columns to read: the text, the title, and the entities or else the URL."""
         names = (self.text_field,) if self.text_field else TEXT_FIELDS
         titles = () if names[0].casefold() == "title" else ("title",)
         return [
@@ -61,7 +61,7 @@ class Options:
         ]
 
 
-def read_table(path: Path, options: Options, notes: Counter[str]) -> Iterator[Document]:
+def read_table(path: Path, options: Options, layouts: Counter[str]) -> Iterator[Document]:
     return to_documents(read_rows(path, options.columns, options.encoding), options)
 
 
@@ -73,20 +73,20 @@ def to_documents(rows: Rows, options: Options) -> Iterator[Document]:
         body, title = body or "", str(title or "")
         if options.entity_field:
             yield Document(body, title, entities=spans.parse(extra, body, where))
-        elif extra and _WIKI_ADDRESS in str(extra):
+        elif extra and _WIKI_URL in str(extra):
             yield _article(body, title)
         else:
             yield Document(body, title)
 
 
-def read_plain_text(path: Path, options: Options, notes: Counter[str]) -> Iterator[Document]:
+def read_plain_text(path: Path, options: Options, layouts: Counter[str]) -> Iterator[Document]:
     lines = text.read_lines(path, options.encoding)
-    opening = text.take(lines, _LONGEST_SINGLE_TEXT)
+    opening = text.take(lines, _MAX_SINGLE_TEXT)
     if options.layout is None and looks_like_json(opening):
         yield from to_documents(read_json(path, options.columns, options.encoding), options)
         return
-    layout = options.layout or _layout_of(path, opening, options)
-    notes[layout] += 1
+    layout = options.layout or _detect_layout(path, opening, options)
+    layouts[layout] += 1
     lines = itertools.chain(opening, lines)
     if layout == "line":
         yield from (Document(line) for line in lines if not text.is_blank(line))
@@ -100,8 +100,8 @@ def read_plain_text(path: Path, options: Options, notes: Counter[str]) -> Iterat
         yield from (Document(body, by_line=layout == "sentences") for body in bodies)
 
 
-def _layout_of(path: Path, opening: Sequence[str], options: Options) -> str:
-    filled = list(itertools.islice(itertools.filterfalse(text.is_blank, opening), _LINES_TO_JUDGE))
+def _detect_layout(path: Path, opening: Sequence[str], options: Options) -> str:
+    filled = list(itertools.islice(itertools.filterfalse(text.is_blank, opening), _SAMPLE_LINES))
     if filled and _WIKI_OPENING.fullmatch(filled[0]):
         return "wikiextractor"
     not_prose.refuse(path, opening, filled, options.columns[0].names)
@@ -110,13 +110,13 @@ def _layout_of(path: Path, opening: Sequence[str], options: Options) -> str:
     blocks = len(sizes)
     if sum(size > 1 for size in sizes) >= max(2, blocks / 2) and are_sentences(filled):
         return "sentences"
-    if options.many_files and sum(map(len, opening)) <= _LONGEST_SINGLE_TEXT:
+    if options.many_files and sum(map(len, opening)) <= _MAX_SINGLE_TEXT:
         return "file"
-    # A blank line or two among hundreds is a slip, not the file's structure.
+    # A blank line or two among hundreds is an accident, not the file's structure.
     return "block" if blocks > 3 or (blocks > 1 and len(opening) < 100 * blocks) else "line"
 
 
-def _join(lines: _Numbered, path: Path) -> str:
+def _join(lines: _NumberedLines, path: Path) -> str:
     kept: list[str] = []
     size = 0
     for number, line in lines:
@@ -128,7 +128,7 @@ def _join(lines: _Numbered, path: Path) -> str:
 
 
 def _articles(lines: Iterator[tuple[int, str]], path: Path) -> Iterator[Document]:
-    def body(first: int) -> _Numbered:
+    def body(first: int) -> _NumberedLines:
         for number, line in lines:
             if line.strip() == "</doc>":
                 return

@@ -1,6 +1,6 @@
 """Finding the documents that repeat an earlier one, in bounded memory.
 
-The index is dealt by hash into temporary files, 16 bytes a document, and each is sorted alone.
+The index is partitioned by hash into temporary files (16 bytes per document), each sorted alone.
 """
 
 from contextlib import ExitStack
@@ -15,20 +15,20 @@ _DOCUMENTS_A_FILE = 1 << 24
 
 
 def without_repeats(spool: Spool) -> Spool:
-    """The first copy of each document."""
+    """Returns the spool with only the first copy of each document."""
     count = spool.documents // _DOCUMENTS_A_FILE + 1
-    bits, found = np.zeros(spool.documents // 8 + 1, np.uint8), 0
+    bits, repeats = np.zeros(spool.documents // 8 + 1, np.uint8), 0
     with ExitStack() as stack:
-        piles, done = [stack.enter_context(TemporaryFile()) for _ in range(count)], 0
+        partitions, done = [stack.enter_context(TemporaryFile()) for _ in range(count)], 0
         for _, entries in spool:
             numbers = np.arange(done, done := done + len(entries), dtype=np.uint64)
-            rows, pile_of = np.stack([entries["hash"], numbers], 1), entries["hash"] % count
-            for number, pile in enumerate(piles):
-                pile.write(rows[pile_of == number].tobytes())
-        for pile in piles:
-            pile.seek(0)
-            hashes, numbers = np.frombuffer(pile.read(), np.uint64).reshape(-1, 2).T
-            later = np.delete(numbers, np.unique(hashes, return_index=True)[1])
-            np.bitwise_or.at(bits, later >> 3, (1 << (later & 7)).astype(np.uint8))
-            found += len(later)
-    return replace(spool, documents=spool.documents - found, dropped=bits)
+            rows, owners = np.stack([entries["hash"], numbers], 1), entries["hash"] % count
+            for number, partition in enumerate(partitions):
+                partition.write(rows[owners == number].tobytes())
+        for partition in partitions:
+            partition.seek(0)
+            hashes, numbers = np.frombuffer(partition.read(), np.uint64).reshape(-1, 2).T
+            later_copies = np.delete(numbers, np.unique(hashes, return_index=True)[1])
+            np.bitwise_or.at(bits, later_copies >> 3, (1 << (later_copies & 7)).astype(np.uint8))
+            repeats += len(later_copies)
+    return replace(spool, documents=spool.documents - repeats, dropped=bits)

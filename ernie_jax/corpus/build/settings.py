@@ -1,4 +1,4 @@
-"""How a corpus is cut up and what is fitted on it."""
+"""The settings for splitting and sharding a corpus, and for mining its phrases."""
 
 from dataclasses import dataclass
 

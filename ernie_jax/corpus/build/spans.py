@@ -1,4 +1,4 @@
-"""Entity spans given in the input.
+"""Parsing the entity spans that are given in the input.
 
 They are kept as counts of the characters that are not white space, in the clean text. Those stay
 true when the text is stripped and cut into sentences.
@@ -17,7 +17,7 @@ _KEYS = ("start", "end"), ("start_char", "end_char"), ("start_offset", "end_offs
 
 
 def parse(cell: Any, text: str, where: str) -> tuple[int, ...]:
-    """Each span's start and end in turn, from a list of spans or its JSON."""
+    """Returns each span's start and end in turn, from a list of spans or its JSON."""
     if isinstance(cell, str):
         try:
             cell = orjson.loads(cell.strip() or "[]")
@@ -25,11 +25,11 @@ def parse(cell: Any, text: str, where: str) -> tuple[int, ...]:
             raise _not_a_span(cell, where) from None
     if not isinstance(cell, list | None):
         raise _not_a_span(cell, where)
-    bounds = [_settled(text, at) for span in cell or () for at in _bounds(span, text, where)]
+    bounds = [_skip_accents(text, i) for span in cell or () for i in _bounds(span, text, where)]
     cuts = sorted({0, *bounds})
     sizes = (len("".join(clean(text[a:b]).split())) for a, b in itertools.pairwise(cuts))
     counts = dict(zip(cuts, itertools.accumulate(sizes, initial=0), strict=True))
-    return tuple(counts[at] for at in bounds)
+    return tuple(counts[i] for i in bounds)
 
 
 def _bounds(span: Any, text: str, where: str) -> list[int]:
@@ -43,8 +43,8 @@ def _bounds(span: Any, text: str, where: str) -> list[int]:
     return pair
 
 
-def _settled(text: str, at: int) -> int:
-    """Past any accents, which cleaning may fuse with the letter before them."""
+def _skip_accents(text: str, at: int) -> int:
+    """Moves an offset past any accents, which cleaning may fuse with the letter before them."""
     while at < len(text) and (
         unicodedata.category(text[at]) in ("Mn", "Mc", "Cf") or "\u1160" <= text[at] <= "\u11ff"
     ):

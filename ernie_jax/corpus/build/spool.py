@@ -1,4 +1,4 @@
-"""Clean documents on disk, with an index, between reading the input and annotating it.
+"""The spool holds clean documents on disk, with an index, between reading and annotating.
 
 Reading is cheap and annotating is not. With the text spooled, shard boundaries, the held-out
 split and the sample all follow from the index: they depend on the clean text alone, and one
@@ -28,7 +28,7 @@ ENTRY = np.dtype(
         ("hash", "<u8"),
         ("offset", "<i8"),
         ("size", "<i8"),
-        ("bare_size", "<i8"),  # Of what `hash` is made from, so that copies have the same.
+        ("bare_size", "<i8"),  # Of the text that is hashed, so it is equal for copies.
         ("source", "<i4"),
         ("language", "u1"),
         ("clicked", "?"),
@@ -37,7 +37,7 @@ ENTRY = np.dtype(
 )
 Entries = NDArray[np.void]
 _PART_BYTES = 8 << 20
-_READERS = 16
+_THREADS = 16
 
 
 class Slice(NamedTuple):
@@ -82,17 +82,17 @@ class Spool:
     documents: int = 0
     empty: int = 0
     layouts: Counter[str] = field(default_factory=Counter)
-    dropped: NDArray[np.uint8] | None = None  # A bit for each document that was written.
+    dropped: NDArray[np.uint8] | None = None  # A bit for each document, set if it is dropped.
 
-    def add(self, folder: Path, written: Receipt) -> None:
-        self.parts += [folder / name for name in written["parts"]]
-        self.documents += written["documents"]
-        self.empty += written["empty"]
-        self.layouts.update(written["layouts"])
+    def add(self, folder: Path, receipt: Receipt) -> None:
+        self.parts += [folder / name for name in receipt["parts"]]
+        self.documents += receipt["documents"]
+        self.empty += receipt["empty"]
+        self.layouts.update(receipt["layouts"])
 
     def __iter__(self) -> Iterator[Slice]:
         done = 0
-        for part, entries in prefetch(Slice.whole, self.parts, _READERS, _READERS):
+        for part, entries in prefetch(Slice.whole, self.parts, _THREADS, _THREADS):
             if self.dropped is not None:
                 numbers = np.arange(done, done := done + len(entries))
                 entries = entries[self.dropped[numbers >> 3] >> (numbers & 7) & 1 == 0]
@@ -140,7 +140,7 @@ def write(
 def _clean_documents(
     inputs: Sequence[tuple[int, Input]], spool: Spool
 ) -> Iterator[tuple[int, bytes, tuple[str, str, bool, bool, tuple[int, ...]]]]:
-    """Each with its input and its identity. As plain tuples, which are quicker to make."""
+    """Yields each document with its input's number and its identity, as tuples for speed."""
     for source, item in inputs:
         for text, title, clicked, by_line, spans in item.read(spool.layouts):
             if words := identity(text := clean(text)):
@@ -150,23 +150,23 @@ def _clean_documents(
 
 
 def read(slices: Iterable[Slice]) -> list[Document]:
-    return list(itertools.chain.from_iterable(prefetch(_read, slices, _READERS, _READERS)))
+    return list(itertools.chain.from_iterable(prefetch(_read, slices, _THREADS, _THREADS)))
 
 
-def _read(some: Slice) -> list[Document]:
-    """In one request, since each costs a bucket more than the bytes between documents do."""
-    entries, documents = some.entries, []
+def _read(selection: Slice) -> list[Document]:
+    """Reads in one request, since a bucket's requests cost more than the unwanted bytes do."""
+    entries, documents = selection.entries, []
     start, end = int(entries["offset"].min()), int((entries["offset"] + entries["size"]).max())
-    content = files.read_bytes(some.part, start, end)
-    about = entries[["offset", "size", "clicked", "by_line"]]
-    for offset, size, clicked, by_line in about.tolist():
+    content = files.read_bytes(selection.part, start, end)
+    fields = entries[["offset", "size", "clicked", "by_line"]]
+    for offset, size, clicked, by_line in fields.tolist():
         title, text, *rest = content[offset - start : offset - start + size].decode().split("\0")
         spans = tuple(map(int, rest[0].split())) if rest else ()
         documents.append(Document(text, title, clicked, by_line, spans))
     return documents
 
 
-def groups_of(slices: Iterable[Slice], smallest: int = 4) -> Indices:
+def groups_of(slices: Iterable[Slice], min_size: int = 4) -> Indices:
     """Numbers documents by language and input file: negatives are drawn within a group.
 
     Files with few documents have no negatives to offer, so they pool by language.
@@ -175,4 +175,4 @@ def groups_of(slices: Iterable[Slice], smallest: int = 4) -> Indices:
     language = entries["language"].astype(np.int64)
     keys = (entries["source"].astype(np.int64) + 1) << 8 | language
     _, groups, sizes = np.unique(keys, return_inverse=True, return_counts=True)
-    return np.unique(np.where(sizes[groups] < smallest, language, keys), return_inverse=True)[1]
+    return np.unique(np.where(sizes[groups] < min_size, language, keys), return_inverse=True)[1]

@@ -10,13 +10,13 @@ from ernie_jax.io.tensorflow_setup import tf
 
 
 def read_tfds(name: str, options: readers.Options) -> Iterator[Document]:
-    """`name` is `DATASET[/CONFIG][:VERSION][@SPLIT]`."""
+    """Yields the documents of the data set named `DATASET[/CONFIG][:VERSION][@SPLIT]`."""
     import tensorflow_datasets as tfds
 
     where = f"tfds:{name}"
     name, _, split = name.partition("@")
     try:
-        # From its files alone: no code of the data set's runs, and nothing is downloaded.
+        # This reads only files: none of the data set's code runs, and nothing is downloaded.
         builder = tfds.core.read_only_builder.builder_from_files(name)
     except (tfds.core.DatasetNotFoundError, ValueError):
         raise UserError(

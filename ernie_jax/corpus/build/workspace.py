@@ -25,19 +25,19 @@ T = TypeVar("T")
 
 
 class DamagedWork(UserError):
-    """A file of an earlier attempt is unfit. The rest of that attempt's work is still good."""
+    """A file from an earlier attempt is damaged. The rest of that attempt's work is still good."""
 
-    def __init__(self, why: object) -> None:
-        super().__init__(f"{why}\nDelete that file, and the same command goes on from there.")
+    def __init__(self, reason: object) -> None:
+        super().__init__(f"{reason}\nDelete that file, and the same command goes on from there.")
 
 
 @dataclass(frozen=True)
 class Job:
-    """It may run anywhere, and more than once: it always writes the same bytes."""
+    """A unit of work. It may run anywhere, and more than once: it always writes the same bytes."""
 
     receipt: Path
     work: Callable[[], Any]
-    folder: str  # What relative paths start from. A worker may have started elsewhere.
+    folder: str  # The working directory, since a worker may have started in another.
 
     def __call__(self) -> None:
         if os.path.isdir(self.folder):
@@ -56,12 +56,12 @@ Runner = Callable[[Iterable[Job], int], Iterable[None]]
 
 
 def on_cores(workers: int, jobs: Iterable[Job], count: int) -> Iterable[None]:
-    """A lone job stays in this process, which has already started."""
+    """Runs jobs in local processes. A single job runs in this one, which has already started."""
     # joblib replaces a worker that has grown by 300 MB, which loses nothing.
     warnings.filterwarnings("ignore", "A worker stopped while some jobs")
     parallel = Parallel(workers if count > 1 else 1, return_as="generator", batch_size=1)
-    ends: Iterable[None] = parallel(delayed(job)() for job in jobs)
-    return ends
+    completions: Iterable[None] = parallel(delayed(job)() for job in jobs)
+    return completions
 
 
 class Workspace:
@@ -90,32 +90,32 @@ class Workspace:
 
     def run(
         self,
-        works: Iterable[tuple[str, Callable[[], T]]],
+        jobs: Iterable[tuple[str, Callable[[], T]]],
         schema: type[T],
         count: int,
-        tell: Callable[[int], None],
+        progress: Callable[[int], None],
     ) -> list[T]:
-        """Each named work's result. `tell` hears how many of the `count` are done."""
-        receipts, found = [], 0
+        """Runs the jobs that have no receipt, and returns every result. `progress` gets a count."""
+        receipts, resumed = [], 0
 
-        def left() -> Iterator[Job]:
-            nonlocal found
-            for name, work in works:
+        def pending() -> Iterator[Job]:
+            nonlocal resumed
+            for name, work in jobs:
                 receipts.append(self.scratch / _RECEIPTS / name)
-                found += name in self._done
+                resumed += name in self._done
                 if name not in self._done:
                     yield Job(receipts[-1], work, os.getcwd())
 
-        tell(0)
-        mistake = self.scratch / "mistake.json"
-        files.remove(mistake)
+        progress(0)
+        error_file = self.scratch / "mistake.json"
+        files.remove(error_file)
         try:
-            for ended, _ in enumerate(self._runner(left(), count), 1):
-                tell(found + ended)
+            for ended, _ in enumerate(self._runner(pending(), count), 1):
+                progress(resumed + ended)
         except Exception as error:
-            if isinstance(error, UserError) or not mistake.exists():
+            if isinstance(error, UserError) or not error_file.exists():
                 raise
-            raise UserError(stored.read(mistake, str)) from None
+            raise UserError(stored.read(error_file, str)) from None
         try:
             return list(prefetch(lambda receipt: stored.read(receipt, schema), receipts, 32, 32))
         except UserError as error:
@@ -123,7 +123,7 @@ class Workspace:
 
 
 def require_writable(out: Path) -> None:
-    """`out` must be empty, or hold only a corpus that was never finished."""
+    """Raises unless `out` is empty, or holds only a corpus that was never finished."""
     names = {path.name for path in files.children(out)}
     started = any(name.startswith(MARK) for name in names)
     folders.require_empty(out, (*_RESULTS, store.MANIFEST) if started else ())
@@ -152,7 +152,7 @@ def opened(out: Path, key: str, runner: Runner) -> Iterator[Workspace]:
 
 
 def _discard(out: Path) -> None:
-    """Receipts go before what they vouch for, and the mark that it is all ours goes last."""
+    """Deletes receipts before the files that they record, and the workspace's marker last."""
     for path in files.children(out):
         if path.name.startswith(MARK):
             files.remove(path / _RECEIPTS)

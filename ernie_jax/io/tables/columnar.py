@@ -1,4 +1,4 @@
-"""Rows of Parquet and Arrow files."""
+"""Reading the rows of Parquet and Arrow files."""
 
 import itertools
 import json
@@ -15,9 +15,9 @@ from xopen import xopen
 from ernie_jax.io import files, lines
 from ernie_jax.io.tables.columns import Column, Rows, choose, class_names_of
 
-_BYTES_A_BATCH = 8 << 20
-_ROWS_A_BATCH = 256
-_BYTES_A_CHARACTER = 4  # At most.
+_BATCH_BYTES = 8 << 20
+_BATCH_ROWS = 256
+_BYTES_PER_CHARACTER = 4  # The most that UTF-8 takes.
 
 
 def read_parquet(path: Path, columns: Sequence[Column]) -> Rows:
@@ -34,7 +34,7 @@ def read_arrow(path: Path, columns: Sequence[Column]) -> Rows:
 
 
 def read_fields(path: Path, is_arrow: bool) -> dict[str, list[str]]:
-    """Each field, with the names of its classes if `datasets` has stored any."""
+    """Returns each field of a file, with the class names that `datasets` stored for it."""
     with lines.naming_damage(lambda: str(path)):
         if is_arrow:
             with _open_arrow(path) as (schema, _):
@@ -54,7 +54,7 @@ def class_names_in(schema: Any) -> dict[str, list[str]]:
 
 @contextmanager
 def _open_arrow(path: Path) -> Iterator[tuple[Any, Iterable[Any]]]:
-    """A stream, as `datasets` saves, or a file, as Feather is."""
+    """Opens Arrow's stream format, which `datasets` saves, or its file format (Feather)."""
     with lines.naming_damage(lambda: str(path)), files.open_binary(path) as raw:
         source: Any = raw
         if path.suffix.lower() in lines.COMPRESSED:
@@ -70,16 +70,16 @@ def _open_arrow(path: Path) -> Iterator[tuple[Any, Iterable[Any]]]:
 
 
 def _parquet_batches(file: Any, fields: list[str], path: Path) -> Iterator[Any]:
-    """Sized from the metadata, which also gives away a vast cell before it is decompressed."""
+    """Sizes batches from the metadata, which also reveals a huge cell before decompression."""
     done = 0
     for number in range(file.num_row_groups):
         group = file.metadata.row_group(number)
         chunks = map(group.column, range(group.num_columns))
         size = sum(c.total_uncompressed_size for c in chunks if c.path_in_schema in fields)
-        mean = 1 + size // max(1, group.num_rows)
-        if mean > _BYTES_A_CHARACTER * lines.MAX_CHARACTERS:
+        row_bytes = 1 + size // max(1, group.num_rows)
+        if row_bytes > _BYTES_PER_CHARACTER * lines.MAX_CHARACTERS:
             raise lines.too_long(f"{path}, rows {done + 1} to {done + group.num_rows}")
-        rows = min(1 + _BYTES_A_BATCH // mean, _ROWS_A_BATCH)
+        rows = min(1 + _BATCH_BYTES // row_bytes, _BATCH_ROWS)
         yield from file.iter_batches(rows, [number], fields, use_threads=False)
         done += group.num_rows
 
@@ -87,24 +87,24 @@ def _parquet_batches(file: Any, fields: list[str], path: Path) -> Iterator[Any]:
 def _rows(batches: Iterable[Any], fields: Sequence[str | None], path: Path) -> Rows:
     done, name = 0, str(path)
     for batch in batches:
-        for start in range(0, len(batch), _ROWS_A_BATCH):
-            some = batch.slice(start, _ROWS_A_BATCH)
-            cells = [_cells(some[f], name, done) if f else itertools.repeat(None) for f in fields]
+        for start in range(0, len(batch), _BATCH_ROWS):
+            chunk = batch.slice(start, _BATCH_ROWS)
+            cells = [_cells(chunk[f], name, done) if f else itertools.repeat(None) for f in fields]
             for values in zip(*cells, strict=False):
                 yield f"{name}, row {(done := done + 1)}", values
 
 
 def _cells(column: Any, name: str, done: int) -> list[Any]:
-    is_coded = pa.types.is_dictionary(column.type)
-    if is_coded and not pa.types.is_string(column.type.value_type):
+    is_dictionary = pa.types.is_dictionary(column.type)
+    if is_dictionary and not pa.types.is_string(column.type.value_type):
         column = column.dictionary_decode()
-    elif is_coded or pa.types.is_string_view(column.type):
+    elif is_dictionary or pa.types.is_string_view(column.type):
         column = column.cast(pa.large_string())
     if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
         # Counting bytes touches no text, so it comes first.
-        for measure, most in ((pc.binary_length, _BYTES_A_CHARACTER), (pc.utf8_length, 1)):
+        for measure, factor in ((pc.binary_length, _BYTES_PER_CHARACTER), (pc.utf8_length, 1)):
             sizes = measure(column).fill_null(0).to_numpy()
-            if sizes.max() > most * lines.MAX_CHARACTERS:
+            if sizes.max() > factor * lines.MAX_CHARACTERS:
                 raise lines.too_long(f"{name}, row {done + sizes.argmax() + 1}")
     with lines.naming_damage(lambda: f"{name}, rows {done + 1} to {done + len(column)}"):
         values: list[Any] = column.to_pylist()

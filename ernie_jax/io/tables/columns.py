@@ -11,42 +11,42 @@ Rows = Iterator[tuple[str, Sequence[Any]]]
 # Each row's location, and the whole row by field name.
 Records = Iterator[tuple[str, dict[str, Any]]]
 
-_MOST_LISTED, _LONGEST_LISTED = 30, 40
+_MAX_LISTED, _MAX_LISTED_LENGTH = 30, 40
 
 
 class Column(NamedTuple):
-    names: tuple[str, ...]  # The first is taken before the others, which are equals.
-    flag: str = ""  # The flag that names it.
+    names: tuple[str, ...]  # Its possible names. The first is preferred; the others rank equally.
+    flag: str = ""  # The flag with which the user can name it.
     required: bool = True
 
     def among(self, fields: Collection[str]) -> list[str]:
-        """The fields that may be this column, in any letter case."""
+        """Returns the fields that may be this column, in any letter case."""
         for names in (self.names[:1], self.names[1:]):
             folded = {name.casefold() for name in names}
-            if found := [field for field in fields if clean(field).casefold() in folded]:
-                return found
+            if matches := [field for field in fields if clean(field).casefold() in folded]:
+                return matches
         return []
 
 
 class MissingColumn(UserError):
-    """The table is not of the kind that was wanted."""
+    """The table lacks a column that is required."""
 
 
 def choose(columns: Sequence[Column], fields: Collection[str], where: str) -> list[str | None]:
-    """The field for each column."""
+    """Returns the table's field for each column, or None for an absent optional one."""
     chosen = []
     for column in columns:
-        found = column.among(fields)
-        if len(found) > 1:
-            found = [field for field in found if field == column.names[0]] or found
-        if column.required and not found:
+        matches = column.among(fields)
+        if len(matches) > 1:
+            matches = [field for field in matches if field == column.names[0]] or matches
+        if column.required and not matches:
             raise missing(columns, fields, where)
-        if column.required and len(found) > 1:
+        if column.required and len(matches) > 1:
             raise UserError(
-                f"{where}: {' or '.join(map(repr, found))} could be the {column.names[0]}, "
+                f"{where}: {' or '.join(map(repr, matches))} could be the {column.names[0]}, "
                 f"among {_listed(fields)}. {_advice(column) or 'Rename one.'}"
             )
-        chosen.append(found[0] if found else None)
+        chosen.append(matches[0] if matches else None)
     return chosen
 
 
@@ -85,5 +85,5 @@ def _advice(column: Column) -> str:
 
 
 def _listed(fields: Collection[str]) -> list[str]:
-    """A file with no header has prose here."""
-    return [field[:_LONGEST_LISTED] for field in fields][:_MOST_LISTED]
+    """Shortens the fields for a message, since a file with no header has whole texts there."""
+    return [field[:_MAX_LISTED_LENGTH] for field in fields][:_MAX_LISTED]

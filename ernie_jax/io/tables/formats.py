@@ -17,9 +17,9 @@ SUFFIXES = DELIMITED | JSON | ARROW | PARQUET
 def read_rows(
     path: Path, columns: Sequence[Column], encoding: str = "utf-8", verbatim: bool = False
 ) -> Rows:
-    """A file with an unknown suffix is taken for CSV or TSV.
+    """Yields the wanted columns of each row. A file with an unknown suffix is read as CSV or TSV.
 
-    `verbatim` is for results that are joined back: every row comes, with its cells as written.
+    `verbatim` keeps every row, with its cells as written, so that results can be joined back.
     """
     suffix = suffix_of(path)
     if suffix in ARROW | PARQUET:
@@ -31,7 +31,7 @@ def read_rows(
 
 
 def read_names(path: Path, encoding: str) -> tuple[str, list[str]]:
-    """Where a file of JSON, Arrow or Parquet names its fields, and their names."""
+    """Returns where a JSON, Arrow or Parquet file names its fields, and their names."""
     if suffix_of(path) not in JSON:
         return str(path), list(_typed_fields(path))
     where, row = next(json_rows.read_objects(path, encoding), (str(path), {}))
@@ -39,7 +39,7 @@ def read_names(path: Path, encoding: str) -> tuple[str, list[str]]:
 
 
 def class_names(path: Path, field: str | None) -> list[str]:
-    """What the numbers in a field stand for, if the file says."""
+    """Returns the class names that the numbers in a field stand for, if the file stores them."""
     return _typed_fields(path).get(field or "", [])
 
 
