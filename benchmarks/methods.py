@@ -70,7 +70,7 @@ def generate(name: str, job: Job) -> Result:
         windows = downstream.tokenizer.truncate([[text] for text in texts])
         decoder(weights, [window.tokens for window in windows], np.zeros(len(texts), np.uint32))
 
-    return timed(run, texts) | {"batch": decoder.most_rows}
+    return timed(run, texts) | {"batch": decoder.max_rows}
 
 
 def peer(name: str, job: Job, batch: int | None) -> Result:

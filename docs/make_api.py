@@ -10,6 +10,7 @@ import ernie_jax
 from ernie_jax.adapt.loaded import LoadedModel
 from ernie_jax.train.callbacks import Callback
 from ernie_jax.train.curriculum import Curriculum
+from ernie_jax.workflows.report import report
 
 PAGE = Path(__file__).with_name("api.md")
 # The members of each class that are meant for users.
@@ -52,7 +53,7 @@ def _entry(name: str, thing: Any, level: int = 2, is_called: bool = True) -> Ite
 def render() -> str:
     parts = ["# Python reference", "`docs/make_api.py` writes this page from the docstrings."]
     for name in sorted(ernie_jax.__all__, key=str.swapcase):
-        thing = ernie_jax.__getattr__(name)  # The attribute `report` may be the package.
+        thing = report if name == "report" else getattr(ernie_jax, name)  # Not the package.
         is_error = isinstance(thing, type) and issubclass(thing, Exception)
         parts += _entry(name, thing, is_called=not is_error)
     for cls in (LoadedModel, Curriculum, Callback):

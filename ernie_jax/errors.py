@@ -16,9 +16,9 @@ class Status(IntEnum):
 
 
 # Running the command again would give the same status, so launchers do not restart it.
-FINAL = (Status.DONE, Status.MISTAKE, Status.DIVERGED)
+FINAL_STATUSES = (Status.DONE, Status.MISTAKE, Status.DIVERGED)
 # Wrappers such as `timeout` deliver one Ctrl-C twice within this time.
-ONE_PRESS_SECONDS = 0.05
+SIGINT_DEBOUNCE_SECONDS = 0.05
 _TRANSIENT = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT)
 _STORAGE_CLIENTS = ("gcsfs", "aiohttp", "requests")
 
@@ -58,7 +58,7 @@ def require_at_least(least: int, values: Mapping[str, int | None]) -> None:
         require(value is None or value >= least, f"{name} must be at least {least}; got {value}.")
 
 
-def nearest(name: str, choices: Iterable[str]) -> str:
+def did_you_mean(name: str, choices: Iterable[str]) -> str:
     """Returns a "Did you mean" sentence if `name` looks like a typo of one of the choices."""
     folded = {choice.casefold(): choice for choice in choices}
     matches = difflib.get_close_matches(name.casefold(), folded, 1)
@@ -89,7 +89,7 @@ def explain(error: BaseException) -> tuple[Status, str] | None:
     return None
 
 
-def is_about_access(error: BaseException) -> bool:
+def is_access_error(error: BaseException) -> bool:
     """Returns whether a read failed for a reason unrelated to the file's content."""
     if isinstance(error, FileNotFoundError | NotADirectoryError | IsADirectoryError):
         return False

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from ernie_jax.errors import FINAL, UserError
+from ernie_jax.errors import FINAL_STATUSES, UserError
 from ernie_jax.launch import cloud
 from ernie_jax.launch.job import COORDINATOR, PROCESS_ID, PROCESSES, Job
 from ernie_jax.train.planning.topology import Topology
@@ -81,7 +81,11 @@ def manifest(
 
 def _jobset_spec(pod: dict[str, Any], jobs: int, pods: int, max_restarts: int) -> dict[str, Any]:
     """Any failed pod fails its Job, and the failure reason tells the JobSet whether to restart."""
-    final = {"containerName": _CONTAINER, "operator": "In", "values": [s for s in FINAL if s]}
+    final = {
+        "containerName": _CONTAINER,
+        "operator": "In",
+        "values": [s for s in FINAL_STATUSES if s],
+    }
     job_spec = {
         "completionMode": "Indexed",
         "completions": pods,

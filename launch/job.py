@@ -9,14 +9,14 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ernie_jax.errors import FINAL, UserError, require_at_least
+from ernie_jax.errors import FINAL_STATUSES, UserError, require_at_least
 
 # The variables that tell `pretrain` about the other processes.
 COORDINATOR = "ERNIE_JAX_COORDINATOR"
 PROCESSES = "ERNIE_JAX_PROCESSES"
 PROCESS_ID = "ERNIE_JAX_PROCESS_ID"
 
-FINAL_PATTERN = " | ".join(str(int(status)) for status in FINAL)  # For a shell's `case`.
+FINAL_PATTERN = " | ".join(str(int(status)) for status in FINAL_STATUSES)  # For a shell's `case`.
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ import subprocess
 import sys
 import time
 
-from ernie_jax.errors import FINAL, Status
+from ernie_jax.errors import FINAL_STATUSES, Status
 from ernie_jax.launch.job import COORDINATOR, PROCESS_ID, PROCESSES, Job, assignments
 
 # After a crash the others cannot save and would wait for the host timeout. They get this to log.
-LAST_WORDS_SECONDS = 3
+CRASH_GRACE_SECONDS = 3
 _PR_SET_PDEATHSIG = 1
 
 
@@ -31,7 +31,7 @@ def run(job: Job) -> int:
         signal.signal(number, lambda received, _: signals.append(received))
     for restarts in range(job.max_restarts + 1):
         status = _attempt(job, signals)
-        if status in FINAL:
+        if status in FINAL_STATUSES:
             break
         if signals:
             return Status.STOPPED
@@ -73,13 +73,15 @@ def _attempt(job: Job, signals: list[int]) -> int:
             if (code := process.poll()) is not None:
                 running.remove(process)
                 statuses.append(code if code >= 0 else 128 - code)
-                is_clean_exit = code in (*FINAL, Status.STOPPED)
-                deadline = min(deadline, now + (job.grace if is_clean_exit else LAST_WORDS_SECONDS))
+                is_clean_exit = code in (*FINAL_STATUSES, Status.STOPPED)
+                deadline = min(
+                    deadline, now + (job.grace if is_clean_exit else CRASH_GRACE_SECONDS)
+                )
             elif now > deadline or signals.count(signal.SIGINT) > 1:
                 process.kill()
     # The first failure caused the others, but a status that a restart cannot fix takes priority.
     failures = [status for status in statuses if status]
-    return min(failures, key=lambda status: status not in FINAL, default=Status.DONE)
+    return min(failures, key=lambda status: status not in FINAL_STATUSES, default=Status.DONE)
 
 
 def _set_child_signals() -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from ernie_jax.data.objective import Objective, Task
-from ernie_jax.errors import UserError, nearest
+from ernie_jax.errors import UserError, did_you_mean
 from ernie_jax.tasks.semantic_aware.discourse_relation import DiscourseRelation
 from ernie_jax.tasks.semantic_aware.ir_relevance import IrRelevance
 from ernie_jax.tasks.structure_aware.sentence_distance import SentenceDistance
@@ -13,7 +13,7 @@ from ernie_jax.tasks.word_aware.knowledge_masking import KnowledgeMasking, Token
 from ernie_jax.tasks.word_aware.replaced_token import ReplacedToken
 from ernie_jax.tasks.word_aware.token_document import TokenDocument
 
-SEVEN: tuple[type[Objective], ...] = (
+PAPER_OBJECTIVES: tuple[type[Objective], ...] = (
     KnowledgeMasking,
     Capitalization,
     TokenDocument,
@@ -22,7 +22,7 @@ SEVEN: tuple[type[Objective], ...] = (
     DiscourseRelation,
     IrRelevance,
 )
-BUILT_IN: tuple[type[Objective], ...] = (*SEVEN, TokenMasking, ReplacedToken)
+BUILT_IN: tuple[type[Objective], ...] = (*PAPER_OBJECTIVES, TokenMasking, ReplacedToken)
 
 
 def objectives_by_name(objectives: Iterable[Objective] = ()) -> dict[str, Objective]:
@@ -39,5 +39,5 @@ def task_named(name: str, objectives: Iterable[Objective] = (), others: Sequence
         if part not in known:
             names = [*known, *others]
             listed = f" Choose from {', '.join(names)}, or give the gin file that adds it."
-            raise UserError(f"There is no objective {part!r}.{nearest(part, names) or listed}")
+            raise UserError(f"There is no objective {part!r}.{did_you_mean(part, names) or listed}")
     return Task(tuple(known[part] for part in name.split("+")))

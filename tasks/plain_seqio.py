@@ -43,7 +43,7 @@ class PlainObjective(Objective):
     level: Level  # type: ignore[misc]
     count: int
 
-    def flaw(self) -> str | None:
+    def unmet_requirement(self) -> str | None:
         return None if self.name.isidentifier() else "a task name of letters, digits, dots and _"
 
     def classes(self, corpus: Corpus) -> Sequence[str]:
@@ -193,7 +193,7 @@ class PlainStream:
         self._next = first + size
         return self._rows([packed[row] for row in rows], len(rows))
 
-    def once(self, batch_size: int) -> Iterator[Rows]:
+    def one_pass(self, batch_size: int) -> Iterator[Rows]:
         packed = self._pack(0, 1) if self._split in self._task.splits else iter(())
         while rows := list(itertools.islice(packed, batch_size)):
             yield self._rows(rows, batch_size)

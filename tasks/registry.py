@@ -37,7 +37,9 @@ def register(
     """
     corpus = Corpus.of(corpus)
     if tasks is None:
-        tasks = [cls.name for cls in catalog.SEVEN if not cls().missing(corpus.counts[TRAIN])]
+        tasks = [
+            cls.name for cls in catalog.PAPER_OBJECTIVES if not cls().missing(corpus.counts[TRAIN])
+        ]
     resolved = [catalog.task_named(task) if isinstance(task, str) else task for task in tasks]
     # Tasks in a mixture need the same features, so each has every objective's.
     names = sorted(

@@ -30,7 +30,7 @@ def to_batch(
     first_lengths = np.repeat([window.first_length for window in packed], layout.lengths)
     positions, labels = layout.positions, [window.label for window in packed]
     targets = Targets(
-        layout.by_example(layout.starts + [window.reads for window in packed]),
+        layout.by_example(layout.starts + [window.head_position for window in packed]),
         layout.by_token(np.concatenate(labels), UNSCORED)
         if by_token
         else layout.by_example(labels, UNSCORED),

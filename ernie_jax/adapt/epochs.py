@@ -14,7 +14,7 @@ from ernie_jax.data.packing import Packed, Shape
 from ernie_jax.data.schema import Batch
 
 # The default is three epochs, or as many more as a small data set needs for enough updates.
-USUAL_EPOCHS, _MAX_EPOCHS, _MIN_STEPS = 3, 30, 500
+DEFAULT_EPOCHS, _MAX_EPOCHS, _MIN_STEPS = 3, 30, 500
 
 
 class Budget(NamedTuple):
@@ -100,4 +100,4 @@ class Epochs:
         done = len(self.ends)
         if steps or epochs:
             return len(self._steps) >= steps if steps else done == epochs
-        return done >= _MAX_EPOCHS or (done >= USUAL_EPOCHS and len(self._steps) >= _MIN_STEPS)
+        return done >= _MAX_EPOCHS or (done >= DEFAULT_EPOCHS and len(self._steps) >= _MIN_STEPS)

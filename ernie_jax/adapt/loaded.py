@@ -73,7 +73,7 @@ class LoadedModel:
         chunks = rows_of(_listed(texts), Fields("texts", ["text"]), text_field, "utf-8")
         return np.concatenate(list(self.embed_chunks(chunks, pooling)))
 
-    def fill_mask(self, texts: str | Iterable[str], *, top_k: int = 5) -> list[list[Prediction]]:
+    def fill_mask(self, texts: Source, *, top_k: int = 5) -> list[list[Prediction]]:
         """Returns the likeliest tokens for the one `[MASK]` in each text.
 
         Each has its id as `token`, its text as `token_str`, and its probability as `score`.
@@ -82,8 +82,9 @@ class LoadedModel:
         require(bool(model.masking_head and not self._kind), f"{model.name} has no masked-LM head.")
         most = model.encoder.vocab_size
         require(1 <= top_k <= most, f"top_k is from 1 to {most:,}; got {top_k}.")
-        windows = [self._masked(n, text) for n, text in enumerate(_listed(texts))]
-        found = self._inference(self._top_tokens(top_k))(self._weights, windows) if windows else []
+        chunks = rows_of(_listed(texts), Fields("texts", ["text"]), (), "utf-8")
+        windows = [self._masked(row) for rows in chunks for row in rows]
+        found = self._inference(self._top_tokens(top_k))(self._weights, windows)
         return [
             [
                 {"token": id, "token_str": self.tokenizer.decode([id], False), "score": score}
@@ -109,7 +110,7 @@ class LoadedModel:
         parts = rows_of(
             source, Fields(kind.layout, model.tuning["texts"]), text_field, encoding, keep
         )
-        names = [name for name in kind.gives if all_scores or name != "scores"]
+        names = [name for name in kind.prediction_keys if all_scores or name != "scores"]
         done = empty = truncated = 0
         for rows in parts:
             examples = [kind.read(row, labelled=False) for row in rows]
@@ -155,17 +156,17 @@ class LoadedModel:
         assert self._kind
         return self._kind.predictor(self._engine, self._setup.tokenizer, self._setup.methods)
 
-    def _masked(self, number: int, text: Any) -> Window:
-        vocabulary, where = self._setup.model.vocabulary, f"Item {number + 1}"
+    def _masked(self, row: Row) -> Window:
+        vocabulary, where = self._setup.model.vocabulary, row.where
         mask, length = vocabulary.special["mask"], self._setup.run.seq_len
         ids = self.tokenizer.encode(
-            cells.text(text, where).replace(_MASK, vocabulary.pieces[mask])
+            cells.text(row.texts[0], where).replace(_MASK, vocabulary.pieces[mask])
         ).ids
         require(ids.count(mask) == 1, f"{where} needs one {_MASK}, and has {ids.count(mask)}.")
         require(
             len(ids) <= length, f"{where} has {len(ids):,} tokens, and the limit is {length:,}."
         )
-        return Window(number, ids, len(ids), reads=ids.index(mask))
+        return Window(0, ids, len(ids), head_position=ids.index(mask))
 
 
 def _listed(texts: Any) -> Any:

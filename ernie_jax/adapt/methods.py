@@ -17,13 +17,13 @@ from ernie_jax.adapt.prompts.soft import Prompted
 from ernie_jax.corpus.store.vocabulary import SPECIALS
 from ernie_jax.errors import UserError
 from ernie_jax.io import stored
-from ernie_jax.train.config import LONGEST_ROW
+from ernie_jax.train.config import MAX_SEQ_LEN
 
 _ALL: tuple[type[Kind], ...] = (*KINDS.values(), DptClassification, DptAnswering, Prompted, Cont)
 METHODS = tuple(dict.fromkeys(cls.method for cls in _ALL))
 
 _Id = Annotated[int, Meta(ge=0, le=2**24)]
-_Length = Annotated[int, Meta(ge=0, le=LONGEST_ROW)]
+_Length = Annotated[int, Meta(ge=0, le=MAX_SEQ_LEN)]
 # The stored settings that have tighter bounds than their types.
 _SETTINGS = {
     "cue": list[_Id],
@@ -51,21 +51,23 @@ def restore(record: Mapping[str, Any]) -> Kind:
     return cls(**{name: value for name, value in record["settings"].items() if name in names})
 
 
-def require_sound(record: Mapping[str, Any], path: Path) -> None:
+def require_valid(record: Mapping[str, Any], path: Path) -> None:
     """Rejects a stored record whose settings do not fit its method, naming the file and field."""
     for name, choices in (("kind", KINDS), ("method", METHODS)):
         if record[name] not in choices:
-            raise stored.misfit(path, f"Not one of {', '.join(choices)} - at `$.tuning.{name}`")
-    with stored.blaming(path):
+            raise stored.invalid_file(
+                path, f"Not one of {', '.join(choices)} - at `$.tuning.{name}`"
+            )
+    with stored.errors_from(path):
         cls = choose(record["method"], record["kind"])
     names = {field.name for field in fields(cls)}
     narrower = {name: schema for name, schema in _SETTINGS.items() if name in names}
     settings = {name: value for name, value in record["settings"].items() if name in names}
     schema = stored.fields_of(cls, optional=["scheme"], **narrower)
     stored.convert(settings, schema, path, "$.tuning.settings")
-    with stored.blaming(path):
+    with stored.errors_from(path):
         Decoding(**settings.get("decoding", {}))
         outputs = list(restore(record).outputs)
     by_label = (settings[name] for name in ("names", "pieces") if name in settings)
     if outputs != record["outputs"] or any(len(values) != len(outputs) for values in by_label):
-        raise stored.misfit(path, "Not those of the settings - at `$.tuning.outputs`")
+        raise stored.invalid_file(path, "Not those of the settings - at `$.tuning.outputs`")

@@ -50,7 +50,7 @@ def tuning_folder(out: str | Path) -> RunFolder:
     if folder.exists and "tuning" not in folder.manifest:
         raise UserError(f"{out} holds a pre-training run; choose another --out.")
     if folder.exists:
-        methods.require_sound(folder.manifest["tuning"], folder.path / MANIFEST)
+        methods.require_valid(folder.manifest["tuning"], folder.path / MANIFEST)
     return folder
 
 

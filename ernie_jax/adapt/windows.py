@@ -27,7 +27,7 @@ class Window(NamedTuple):
     label: Any = 0
     # The character span, in its text, of each token of the last part.
     offsets: Any = None
-    reads: int = 0  # The position at which a head reads the window.
+    head_position: int = 0  # The position at which a head reads the window.
     task: int = 0  # The `task` of the window's example.
 
 

@@ -38,7 +38,9 @@ UnusedBindings = Annotated[list[str] | None, Option("--gin", hidden=True)]
 
 @app.command()
 def prepare(
-    inputs: Annotated[list[str], Argument(help="Files, folders, globs, gs:// paths or tfds:NAME.")],
+    inputs: Annotated[
+        list[str], Argument(help="Files, folders, globs, gs:// paths, hf:NAME or tfds:NAME.")
+    ],
     out: Annotated[str, Option(help="The corpus folder to make.")],
     vocab_size: Annotated[int | None, Option(help="The size limit of a new vocabulary.")] = None,
     tokenizer: Annotated[

@@ -8,11 +8,11 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ernie_jax.errors import ONE_PRESS_SECONDS, Status
+from ernie_jax.errors import SIGINT_DEBOUNCE_SECONDS, Status
 
 
 @contextmanager
-def ending_at_the_second() -> Iterator[None]:
+def exit_on_second_interrupt() -> Iterator[None]:
     """Exits at the second Ctrl-C. A thread counts them, as handlers wait for the main thread."""
     if threading.current_thread() is not threading.main_thread():
         yield
@@ -34,6 +34,6 @@ def _watch(reader: socket.socket) -> None:
         while number := reader.recv(1):
             if number[0] == signal.SIGINT:
                 first_time = first_time or time.monotonic()
-                if time.monotonic() - first_time > ONE_PRESS_SECONDS:
+                if time.monotonic() - first_time > SIGINT_DEBOUNCE_SECONDS:
                     os.write(2, b"\nStopped at once. What was saved before is whole.\n")
                     os._exit(Status.INTERRUPTED)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 
 from ernie_jax.cli.commands import app
-from ernie_jax.cli.interrupts import ending_at_the_second
+from ernie_jax.cli.interrupts import exit_on_second_interrupt
 from ernie_jax.errors import Status, explain
 
 
@@ -17,7 +17,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     argv = _expand_gin_flags(sys.argv[1:] if arguments is None else arguments)
     try:
         # A launcher handles Ctrl-C itself, since it must stop its jobs first.
-        with nullcontext() if argv[:1] == ["launch"] else ending_at_the_second():
+        with nullcontext() if argv[:1] == ["launch"] else exit_on_second_interrupt():
             _run(argv)
     except BrokenPipeError:
         # Python would complain again when it flushes at exit.

@@ -16,7 +16,7 @@ def offsets_of(lengths: Sequence[int] | NDArray[Any]) -> Indices:
     return offsets
 
 
-def owners_of(lengths: Indices) -> Indices:
+def run_ids(lengths: Indices) -> Indices:
     """Returns, for each element, the index of the run that it belongs to."""
     return np.repeat(np.arange(len(lengths)), lengths)
 

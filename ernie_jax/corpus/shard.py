@@ -57,15 +57,15 @@ class Shard:
             with path.open("rb") as file:
                 content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         except FileNotFoundError:
-            raise unusable(path, "missing") from None
+            raise shard_error(path, "missing") from None
         except ValueError:
-            raise unusable(path, "empty") from None
+            raise shard_error(path, "empty") from None
         return cls.parse(content, checksum, path)
 
     @classmethod
     def parse(cls, content: bytes | mmap.mmap, checksum: str, path: Path) -> "Shard":
         if xxhash.xxh3_64_hexdigest(content) != checksum:
-            raise unusable(path, "damaged")
+            raise shard_error(path, "damaged")
         body = 8 + int.from_bytes(content[:8], "little")
         arrays: dict[str, Any] = {}
         for name, info in json.loads(content[8:body]).items():
@@ -76,5 +76,5 @@ class Shard:
         return cls(**arrays)
 
 
-def unusable(path: Path, why: str) -> UserError:
+def shard_error(path: Path, why: str) -> UserError:
     return UserError(f"The shard {path} is {why}. Restore it, or run prepare again.")

@@ -18,7 +18,7 @@ class Batches(Protocol):
 
     def batch(self, first: int, size: int, rows: Indices) -> Rows: ...
 
-    def once(self, batch_size: int) -> Iterator[Rows]: ...
+    def one_pass(self, batch_size: int) -> Iterator[Rows]: ...
 
 
 class Mixture:
@@ -39,7 +39,7 @@ class Mixture:
                 yield stream.batch(first, end - start, selected - start), selected
             start = end
 
-    def once(self, size: int, batches: int, parts: int) -> Iterator[Rows]:
+    def one_pass(self, size: int, batches: int, parts: int) -> Iterator[Rows]:
         """Yields a pass's first `batches`, from all streams, each as `parts` blocks of `size`."""
         for stream, count in interleave(self._shares, batches).items():
-            yield from itertools.islice(stream.once(size), parts * max(count, min(1, batches)))
+            yield from itertools.islice(stream.one_pass(size), parts * max(count, min(1, batches)))

@@ -48,7 +48,7 @@ class Objective:
             raise UserError(f"The `classes` of {self.name} must return two names or more.")
         return Head(self.name, self.level, len(classes), self.weight)
 
-    def flaw(self) -> str | None:
+    def unmet_requirement(self) -> str | None:
         """Returns a requirement that a user-defined objective fails to meet, or None."""
         if not self.name.isidentifier() or self.level not in get_args(Level):
             return (
@@ -73,7 +73,7 @@ class Task:
 
     def __post_init__(self) -> None:
         for objective in self.objectives:
-            if requirement := objective.flaw():
+            if requirement := objective.unmet_requirement():
                 raise UserError(f"{type(objective).__name__} needs {requirement}.")
         levels = [objective.level for objective in self.objectives]
         if len({objective.name for objective in self.objectives}) < len(levels):

@@ -36,7 +36,7 @@ class RowLayout:
         """`lengths` holds, for each row, the lengths of its examples."""
         counts = np.array(list(map(len, lengths)), np.int64)
         self.shape, self.lengths = shape, np.fromiter(itertools.chain(*lengths), np.int64)
-        row, self._slot = ragged.owners_of(counts), ragged.ranges(0 * counts, counts)
+        row, self._slot = ragged.run_ids(counts), ragged.ranges(0 * counts, counts)
         before = ragged.offsets_of(self.lengths)[:-1]
         self.starts = before - before[np.arange(len(before)) - self._slot]
         # Each example's index among all of the batch's slots, and each token's among all positions.

@@ -11,7 +11,7 @@ HeadLevel = Level | Literal["replaced"]
 DETECTOR: Final = "replaced"
 
 UNSCORED = -1
-SHORTEST_ROW = 16
+MIN_SEQ_LEN = 16
 
 
 @dataclass(frozen=True)

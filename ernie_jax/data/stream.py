@@ -71,7 +71,7 @@ class Stream:
         locs = self._locate(first + np.arange(size))
         return self._build(locs[np.argsort(locs[:, 1] % OPEN_SHARDS, kind="stable")[rows]])
 
-    def once(self, batch_size: int) -> Iterator[Rows]:
+    def one_pass(self, batch_size: int) -> Iterator[Rows]:
         """Yields every example exactly once; the last block is padded with empty rows."""
         for first in range(0, len(self._shards), OPEN_SHARDS):
             plans = []
@@ -139,5 +139,5 @@ class Stream:
 
 def _shuffle_rows(counts: Indices, key: int) -> Indices:
     """Returns the rows of a few shards in random order, each as (shard, row)."""
-    rows = np.stack([ragged.owners_of(counts), ragged.ranges(0 * counts, counts)], 1)
+    rows = np.stack([ragged.run_ids(counts), ragged.ranges(0 * counts, counts)], 1)
     return rows.take(permutation(key, len(rows)), 0)

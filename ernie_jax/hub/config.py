@@ -29,7 +29,7 @@ class ParsedConfig(NamedTuple):
 def parse_config(model: ModelFiles) -> ParsedConfig:
     file, content = next(((f, keys) for f in _FILES if (keys := model.settings(f))), ("", {}))
     if not content:
-        raise model.lacks(f"is neither a run nor a model: it has no {export.CONFIG}")
+        raise model.missing_error(f"is neither a run nor a model: it has no {export.CONFIG}")
     name, where = model.name, f"{model.name}/{file}"
     format = _format(stored.convert(content, ModelFamily, where), name)
     if format == modernbert.FORMAT:

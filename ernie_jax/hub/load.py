@@ -120,10 +120,10 @@ def _read_weights(model: ModelFiles) -> Weights:
             weights: Weights = {}
             for shard in sorted(set(stored.read(index, ShardIndex).weight_map.values())):
                 if not (path := model.find(shard)):
-                    raise model.lacks(f"has no {shard}, which its {index.name} names")
+                    raise model.missing_error(f"has no {shard}, which its {index.name} names")
                 weights |= read(path)
             return weights
-    raise model.lacks(f"has no {export.WEIGHTS} or pytorch_model.bin")
+    raise model.missing_error(f"has no {export.WEIGHTS} or pytorch_model.bin")
 
 
 def _read_safetensors(path: Path) -> Weights:

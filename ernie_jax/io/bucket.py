@@ -26,7 +26,7 @@ fsspec.config.conf.setdefault("gcs", {}).update(_OPTIONS)
 # gcsfs logs each failure with a traceback before raising it.
 logging.getLogger("gcsfs").addFilter(lambda record: not record.exc_info)
 
-BEAT_SECONDS, SILENT_BEATS = 3.0, 7
+HEARTBEAT_SECONDS, MISSED_HEARTBEATS = 3.0, 7
 _UPLOAD_SECONDS = 10.0
 # A bucket keeps and bills each replaced version for a week, so a long log is uploaded less often.
 _REPLACED_BYTES_PER_SECOND = 50_000
@@ -112,15 +112,15 @@ def lease(path: Any) -> Iterator[bool]:
             os._exit(Status.MISTAKE)  # Unwinding the stack would write more files.
 
     initial = current = generation(path)
-    for _ in range(SILENT_BEATS):
+    for _ in range(MISSED_HEARTBEATS):
         if current and current == initial:
-            time.sleep(BEAT_SECONDS)
+            time.sleep(HEARTBEAT_SECONDS)
             current = generation(path)
     if current not in (0, initial) or not claim(current):
         yield False
         return
     try:
-        with _repeating(renew, lambda: BEAT_SECONDS):
+        with _repeating(renew, lambda: HEARTBEAT_SECONDS):
             yield True
     finally:
         path.unlink(missing_ok=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, BinaryIO, Protocol
 
-from ernie_jax.errors import UserError, nearest
+from ernie_jax.errors import UserError, did_you_mean
 
 # Keeps Orbax from reaching buckets through TensorFlow. It reads this once, at its first path.
 os.environ.setdefault("EPATH_USE_TF", "0")
@@ -34,7 +34,7 @@ def existing_file(name: str | Path) -> Path:
     if not is_file(path := path_of(name)):
         if path.exists():
             raise UserError(f"{name} is a folder or a pipe; give a file.")
-        raise UserError(f"{name} does not exist.{nearest_to(path)}")
+        raise UserError(f"{name} does not exist.{suggest_path(path)}")
     return path
 
 
@@ -53,9 +53,11 @@ def children(folder: Path) -> list[Path]:
     return sorted(folder.iterdir(), key=lambda path: path.name) if folder.is_dir() else []
 
 
-def nearest_to(path: Path) -> str:
+def suggest_path(path: Path) -> str:
     """Returns a "Did you mean" sentence if a missing local path has a similar sibling."""
-    return "" if is_remote(path) else nearest(path.name, (p.name for p in children(path.parent)))
+    return (
+        "" if is_remote(path) else did_you_mean(path.name, (p.name for p in children(path.parent)))
+    )
 
 
 def is_file(path: Path) -> bool:
@@ -101,7 +103,7 @@ def write_bytes(path: Path, content: bytes, durable: bool = True) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{PARTIAL}-{uuid.uuid4().hex}")
     try:
-        with naming(path), partial.open("wb") as file:
+        with errors_naming(path), partial.open("wb") as file:
             file.write(content)
             file.flush()
             if durable:
@@ -133,7 +135,7 @@ def read_manifest(path: Path, kind: str, version: int) -> dict[str, Any]:
         manifest: dict[str, Any] = read_json(path)
     except (FileNotFoundError, NotADirectoryError):
         if not path.parent.exists():
-            raise UserError(f"{path.parent} does not exist.{nearest_to(path.parent)}") from None
+            raise UserError(f"{path.parent} does not exist.{suggest_path(path.parent)}") from None
         message = f"{path.parent} is not a {kind}, or not a whole one: no {path.name}."
         raise UserError(message) from None
     if not isinstance(manifest, dict):
@@ -154,7 +156,7 @@ def copy_tree(source: Path, target: Path, last: str = "") -> None:
 
 
 @contextmanager
-def naming(path: Path) -> Iterator[None]:
+def errors_naming(path: Path) -> Iterator[None]:
     """Adds `path` to any `OSError`, since a failed write does not name its file."""
     try:
         yield
@@ -185,7 +187,7 @@ class _LocalLog:
         self._file.truncate(len(start))
 
     def write(self, content: bytes) -> None:
-        with naming(self._path):
+        with errors_naming(self._path):
             written = 0
             try:
                 while written < len(content):
@@ -196,7 +198,7 @@ class _LocalLog:
                 raise
 
     def sync(self) -> None:
-        with naming(self._path):
+        with errors_naming(self._path):
             os.fsync(self._file.fileno())
 
     def close(self) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from xopen import xopen
 
-from ernie_jax.errors import UserError, is_about_access
+from ernie_jax.errors import UserError, is_access_error
 from ernie_jax.io import files
 from ernie_jax.io.text import clean, identity
 
@@ -82,6 +82,6 @@ def naming_damage(where: Callable[[], str]) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if isinstance(error, UserError) or is_about_access(error):
+        if isinstance(error, UserError) or is_access_error(error):
             raise
         raise UserError(f"{where()}: cannot be read: {' '.join(str(error).split())}") from None

@@ -17,7 +17,7 @@ class ModelFiles:
         is_hub_name = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", self.name) and not folder.parent.is_dir()
         if not (self._folder or is_hub_name):
             hint = " A Hugging Face name has an owner, as in google-bert/bert-base-uncased."
-            raise UserError(f"{name}: no such folder.{files.nearest_to(folder) or hint}")
+            raise UserError(f"{name}: no such folder.{files.suggest_path(folder) or hint}")
 
     def find(self, file: str) -> Path | None:
         if self._folder:
@@ -35,7 +35,7 @@ class ModelFiles:
                 self._offline_hint = f" Or the Hub is out of reach: {reason}"
             return None
 
-    def lacks(self, what: str) -> UserError:
+    def missing_error(self, what: str) -> UserError:
         return UserError(f"{self.name} {what}.{self._offline_hint}")
 
     def settings(self, file: str) -> dict[str, Any]:

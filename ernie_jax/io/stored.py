@@ -49,17 +49,17 @@ def convert(content: object, schema: type[T], where: str | Path, at: str = "$") 
     except msgspec.ValidationError as error:
         reason = str(error).replace(f"`str` matching regex {_INSIDE!r}", "a file inside its folder")
         reason += " - at `$`" * (at != "$" and "`$" not in reason)
-        raise misfit(where, " ".join(reason.replace("`$", f"`{at}").split())) from None
+        raise invalid_file(where, " ".join(reason.replace("`$", f"`{at}").split())) from None
 
 
-def misfit(where: str | Path, why: str) -> UserError:
+def invalid_file(where: str | Path, why: str) -> UserError:
     return UserError(f"{where} cannot be used: {why.rstrip('.')}.")
 
 
 @contextmanager
-def blaming(where: str | Path) -> Iterator[None]:
+def errors_from(where: str | Path) -> Iterator[None]:
     """Adds the file name `where` to a `UserError` raised while checking values read from it."""
     try:
         yield
     except UserError as error:
-        raise misfit(where, str(error)) from None
+        raise invalid_file(where, str(error)) from None

@@ -31,5 +31,5 @@ def read(path: Path, key: str, version: int, schema: Any) -> tuple[np.ndarray, A
     if stored_version != version:
         raise UserError(f"{path} was written by a later ernie_jax. Upgrade ernie_jax.")
     if matrix.ndim != 2 or matrix.dtype.kind != "f" or not np.isfinite(matrix).all():
-        raise stored.misfit(path, f"Expected a matrix of finite numbers - at `{key}`")
+        raise stored.invalid_file(path, f"Expected a matrix of finite numbers - at `{key}`")
     return matrix, stored.convert(about, schema, path)

@@ -49,7 +49,7 @@ class Pretrained:
         return next((head.name for head in self.heads if head.has_generator), None)
 
     @property
-    def whole_heads(self) -> list[Head]:
+    def scorable_heads(self) -> list[Head]:
         """The heads that can be scored. A public ELECTRA discriminator lacks its generator."""
         return [h for h in self.heads if not h.predicts_tokens or h.output_bias in self.parameters]
 

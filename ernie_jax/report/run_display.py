@@ -88,11 +88,11 @@ def _expectations(curriculum: Curriculum) -> str | None:
     tokens = sum(corpus.counts["train"]["tokens"] for corpus in curriculum.blend)
     if tokens >= _LITTLE_TEXT:
         return None
-    gives = (
+    learnable = (
         "its common words and phrases" if tokens < _VERY_LITTLE_TEXT else "basic grammar and topics"
     )
     return (
-        f"From {tokens:,} tokens, a new encoder can learn {gives}; public encoders have read "
+        f"From {tokens:,} tokens, a new encoder can learn {learnable}; public encoders have read "
         "billions. For the best model of this text, adapt one: prepare it with --tokenizer "
         f"{_PUBLIC_MODEL}, and pretrain with --init {_PUBLIC_MODEL}."
     )

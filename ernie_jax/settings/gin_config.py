@@ -17,7 +17,7 @@ import ernie_jax
 from ernie_jax.adapt.config import Methods
 from ernie_jax.corpus.build.settings import CorpusSettings
 from ernie_jax.data.objective import Objective
-from ernie_jax.errors import UserError, nearest
+from ernie_jax.errors import UserError, did_you_mean
 from ernie_jax.model.config import EncoderConfig
 from ernie_jax.tasks.catalog import BUILT_IN
 from ernie_jax.train.config import Layout, Optimizer, Run, Schedule
@@ -62,7 +62,7 @@ def load(files: GinFiles = (), bindings: Bindings = (), defaults: Defaults = ())
     _parse_users(files, bindings)
     # Gin would take a misspelt macro as a new one, and the run would go on without it.
     for name in _macros() - known - set(re.findall(r"%(\w+)", gin.config_str())):
-        raise UserError(f"Nothing uses the gin macro {name}.{nearest(name, known)}")
+        raise UserError(f"Nothing uses the gin macro {name}.{did_you_mean(name, known)}")
     for name in re.findall(r"^\w+/[\w./]+(?= = )", gin.config_str(), re.MULTILINE):
         if f"@{name.rpartition('.')[0]}" not in gin.config_str():
             raise UserError(f"Nothing uses the scoped gin binding {name}.")
@@ -136,7 +136,7 @@ def _find(file: str | Path) -> Path:
     if exists(file):
         return Path(file) if Path(file).is_file() else SHIPPED / file
     near = [*_shipped(), *map(str, Path(file).parent.glob("*.gin"))]
-    raise UserError(f"There is no gin file {file}.{nearest(str(file), near)}")
+    raise UserError(f"There is no gin file {file}.{did_you_mean(str(file), near)}")
 
 
 def _parse(parse: Callable[[str], Any], what: str, where: str) -> None:
@@ -163,7 +163,7 @@ def _parse(parse: Callable[[str], Any], what: str, where: str) -> None:
         if quoted := re.findall(
             r"(?:(?:named|matching|reference) '@?|open file: )([\w./]*\w)", reason
         ):
-            hint = nearest(quoted[0], names)
+            hint = did_you_mean(quoted[0], names)
         raise UserError(f"{where}: {reason}.{hint}") from None
 
 

@@ -6,13 +6,13 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from ernie_jax.data.objective import Objective
-from ernie_jax.data.schema import SHORTEST_ROW
+from ernie_jax.data.schema import MIN_SEQ_LEN
 from ernie_jax.errors import require, require_among, require_at_least
 from ernie_jax.io.extras import require_extra
 from ernie_jax.model.config import EncoderConfig
 from ernie_jax.train.stages import STRATEGIES
 
-LONGEST_ROW = 32768
+MAX_SEQ_LEN = 32768
 _DEFAULT_STEPS = range(100, 1_000_001)
 
 
@@ -136,12 +136,12 @@ class Run:
         require(len(budgets) <= 1, f"Give only one of {names}; set the others to None.")
         require(all(0 < b < 1e18 for b in budgets), f"{names} must be above 0.")
         require(
-            SHORTEST_ROW <= self.seq_len <= LONGEST_ROW,
-            f"SEQ_LEN must be from {SHORTEST_ROW} to {LONGEST_ROW}; got {self.seq_len}.",
+            MIN_SEQ_LEN <= self.seq_len <= MAX_SEQ_LEN,
+            f"SEQ_LEN must be from {MIN_SEQ_LEN} to {MAX_SEQ_LEN}; got {self.seq_len}.",
         )
         require(
-            self.long_seq_len is None or self.seq_len < self.long_seq_len <= LONGEST_ROW,
-            f"LONG_SEQ_LEN must be above SEQ_LEN ({self.seq_len}), and at most {LONGEST_ROW}.",
+            self.long_seq_len is None or self.seq_len < self.long_seq_len <= MAX_SEQ_LEN,
+            f"LONG_SEQ_LEN must be above SEQ_LEN ({self.seq_len}), and at most {MAX_SEQ_LEN}.",
         )
         require(0 < self.long_share < 1, "Run.long_share must be between 0 and 1.")
         require_among("Run.recipe", self.recipe, ("default", "paper"))
@@ -183,7 +183,7 @@ class Run:
         steps = math.ceil((self.passes or self.default_passes) * (text_tokens / batch))
         return steps if self.passes else min(max(steps, _DEFAULT_STEPS[0]), _DEFAULT_STEPS[-1])
 
-    def in_long_rows(self) -> "Run | None":
+    def long_stage(self) -> "Run | None":
         """Returns the settings for the last stage of longer rows, or None if there is none."""
         if not self.long_seq_len:
             return None

@@ -69,7 +69,7 @@ class Curriculum:
             task_types=max(shape.task_types, len(self.tasks)),
         )
         self.run = replace(run, encoder=encoder)
-        self.long = self.run.in_long_rows()
+        self.long = self.run.long_stage()
 
         self._mixtures = task_set.open(TRAIN, run.seq_len, seed)
         if self.long:

@@ -86,7 +86,10 @@ def _held_out_sets(curriculum: Curriculum, microbatches: int, more: int) -> list
         if more > 1 and any(head.level == "sentence" for head in own):
             counts.append(more * run.eval_batches)
         usual, *last = (
-            [to_batch(b, heads, id, np.arange(size)) for b in mixture.once(size, n, microbatches)]
+            [
+                to_batch(b, heads, id, np.arange(size))
+                for b in mixture.one_pass(size, n, microbatches)
+            ]
             for n in (counts if own else [0])
         )
         if usual:

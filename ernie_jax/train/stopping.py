@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 import jax
 from jax.experimental import multihost_utils
 
-from ernie_jax.errors import ONE_PRESS_SECONDS, Interrupted, Stopped
+from ernie_jax.errors import SIGINT_DEBOUNCE_SECONDS, Interrupted, Stopped
 
 # Given a step, the error to end with once it is saved, or None to go on.
 StopCheck = Callable[[int], type[BaseException] | None]
@@ -23,7 +23,7 @@ def stop_requests() -> Iterator[StopCheck]:
 
     def on_ctrl_c() -> None:
         presses.append(time.monotonic())
-        if presses[-1] - presses[0] > ONE_PRESS_SECONDS:
+        if presses[-1] - presses[0] > SIGINT_DEBOUNCE_SECONDS:
             raise KeyboardInterrupt
         if len(presses) == 1:
             # The handler may have cut into a `print`, which is not re-entrant.

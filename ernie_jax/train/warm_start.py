@@ -51,7 +51,7 @@ def definition(model: Pretrained, extending: bool) -> dict[str, Any]:
 
 def trained_heads(model: Pretrained, heads: Sequence[Head]) -> set[str]:
     """Returns the names of those `heads` that the model has weights for."""
-    known = [head.name for head in model.whole_heads]
+    known = [head.name for head in model.scorable_heads]
     return {
         head.name
         for head in heads

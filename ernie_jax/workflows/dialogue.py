@@ -12,7 +12,7 @@ from ernie_jax.adapt.dialogue import evaluation, logs
 from ernie_jax.adapt.dialogue.control import METHODS, DialogueModel
 from ernie_jax.adapt.dialogue.index import INDEX, Index, cuts, said_by
 from ernie_jax.adapt.dialogue.logs import Dialogue
-from ernie_jax.adapt.dialogue.words import Chooser, distinct, unsaid
+from ernie_jax.adapt.dialogue.words import WordChooser, distinct, unsaid
 from ernie_jax.adapt.kinds.generation import Generation
 from ernie_jax.adapt.kinds.kind import Example, MethodContext
 from ernie_jax.adapt.labelled import LabelledData, hold_out
@@ -175,7 +175,9 @@ def evaluate_dialogue(
     require(bool(unseen), f"Every dialogue of {test} was trained on; give others.")
     if skipped := len(dialogues) - len(unseen):
         terminal.note(f"{skipped:,} dialogue(s) were trained on, and are left out.")
-    choose = Chooser([" ".join(said_by(dialogue, speaker.name)) for dialogue in index.dialogues])
+    choose = WordChooser(
+        [" ".join(said_by(dialogue, speaker.name)) for dialogue in index.dialogues]
+    )
     answer, rows = partial(speaker.dialogue_model.speak, speaker=speaker.partner), []
     for count in counts:
         if not (cases := evaluation.cases(unseen, speaker.name, choose, count)[:limit]):

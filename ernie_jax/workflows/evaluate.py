@@ -86,7 +86,7 @@ def evaluate(
 
 def _scorable(model: Pretrained, corpus: Corpus, run: Run) -> list[str]:
     known, names = objectives_by_name(run.objectives), _MASKING * bool(model.masking_head)
-    for head in model.whole_heads:
+    for head in model.scorable_heads:
         objective = known.get(head.name)
         if objective and head.name not in names and not objective.missing(corpus.counts[TRAIN]):
             names.append(head.name)

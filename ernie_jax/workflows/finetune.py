@@ -103,7 +103,7 @@ def finetune(
     task = _read_task(folder, read)
     chosen = methods.choose(method, task.kind.name)
     for option, value in {"names": names, "cue": cue, "prompt": prompt}.items():
-        if value and option not in chosen.takes:
+        if value and option not in chosen.option_names:
             flag = option.removesuffix("s")
             raise UserError(f"--{flag} is of no use to {chosen.name} by --method {chosen.method}.")
     require(not shots or chosen.name == "classification", f"--shots is not for {chosen.name}.")
@@ -183,6 +183,8 @@ def _read_task(folder: RunFolder, read: Callable[..., LabelledData]) -> Labelled
 
 def _starting_prompt(name: str | Path, base: Pretrained) -> np.ndarray:
     if not (stored := StoredPrompt.find(name)):
-        raise UserError(f"{name} holds no finished prompt.{files.nearest_to(files.path_of(name))}")
+        raise UserError(
+            f"{name} holds no finished prompt.{files.suggest_path(files.path_of(name))}"
+        )
     stored.require(base)
     return stored.vectors

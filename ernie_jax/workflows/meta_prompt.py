@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ernie_jax.adapt.config import MethodOptions
-from ernie_jax.adapt.epochs import USUAL_EPOCHS
+from ernie_jax.adapt.epochs import DEFAULT_EPOCHS
 from ernie_jax.adapt.kinds.kind import MethodContext
 from ernie_jax.adapt.labelled import LabelledData
 from ernie_jax.adapt.metrics import Scores
@@ -123,12 +123,12 @@ def meta_prompt(
     if method == "ppt":
         # Each step has as many examples as a step of meta-learning.
         setup = configure(start, *gin, Prompted.defaults() | {"BATCH_SIZE": size})
-        epochs = epochs or (None if setup.run.steps else USUAL_EPOCHS)
+        epochs = epochs or (None if setup.run.steps else DEFAULT_EPOCHS)
     else:
         terminal.progress("Clustering", 0, 1)
         vectors = partial(embed, embedder or model, quiet=True)
         clusters = pools.cluster(train, clustering, count, seed, vectors)
-        train = pools.in_tasks(train, clusters, 2 * meta.examples)
+        train = pools.assign_tasks(train, clusters, 2 * meta.examples)
         sizes = np.bincount([example.task for example in train])
         maml: dict[str, Any] = {"first_order": method == "first-order", "tasks": len(sizes)}
         kind = MetaPrompted(**asdict(kind), **asdict(meta), **maml)

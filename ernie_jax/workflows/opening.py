@@ -34,7 +34,7 @@ def open_run(folder: RunFolder, step: int | None = None) -> Pretrained:
     if "tuning" in folder.manifest:
         from ernie_jax.adapt import methods  # Slow, and a pre-training run does without.
 
-        methods.require_sound(folder.manifest["tuning"], folder.path / MANIFEST)
+        methods.require_valid(folder.manifest["tuning"], folder.path / MANIFEST)
     return read_model(folder, step)
 
 

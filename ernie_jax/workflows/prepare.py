@@ -19,7 +19,7 @@ from ernie_jax.io.tables.memory import Source
 from ernie_jax.report import corpus_display
 from ernie_jax.report.terminal import Terminal
 from ernie_jax.settings import gin_config
-from ernie_jax.tasks.catalog import SEVEN
+from ernie_jax.tasks.catalog import PAPER_OBJECTIVES
 
 _RULES = "the built-in rules"
 
@@ -124,7 +124,7 @@ def prepare(
         raise Interrupted(f"Stopped. The same command goes on with the work in {out}.") from None
     finally:
         terminal.clear()
-    objectives = {cls.name: cls().missing(corpus.counts[TRAIN]) for cls in SEVEN}
+    objectives = {cls.name: cls().missing(corpus.counts[TRAIN]) for cls in PAPER_OBJECTIVES}
     corpus_display.print_summary(terminal, corpus, origins, readers.LAYOUTS, objectives)
     return corpus
 

@@ -84,7 +84,7 @@ class ShuffledPassages(Source):
         max_size = (_MAX_PASSAGE_SHARE * row_length * sizes / tokens).astype(np.int64)
         wanted = self.pieces + below(key, np.maximum(max_size - self.pieces + 1, 1))
         counts = np.maximum(np.minimum(-(-sizes // wanted), sizes // self.pieces), sizes > 1)
-        paragraph, number = ragged.owners_of(counts), ragged.ranges(0 * counts, counts)
+        paragraph, number = ragged.run_ids(counts), ragged.ranges(0 * counts, counts)
         first, end = ((number + i) * sizes[paragraph] // counts[paragraph] for i in (0, 1))
         return shard.paragraphs[paragraph] + first, end - first
 

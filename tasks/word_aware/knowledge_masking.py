@@ -40,7 +40,7 @@ class KnowledgeMasking(Objective):
         require_at_least(0, {f"{type(self).__name__}.candidates": self.candidates})
 
     @property
-    def fates(self) -> tuple[float, float]:
+    def corruption_probs(self) -> tuple[float, float]:
         """The probabilities that a unit becomes [MASK] or random tokens; otherwise it is kept."""
         return float(self.mask_share), (1 - self.mask_share) / 2
 
@@ -61,7 +61,7 @@ class KnowledgeMasking(Objective):
 
     def label(self, block: Block) -> Ints:
         labels = np.full_like(block.tokens, UNSCORED)
-        policy = block.vocabulary.special["mask"], block.vocabulary.ordinary, *self.fates
+        policy = block.vocabulary.special["mask"], block.vocabulary.ordinary, *self.corruption_probs
         examples = block.starts, block.ends, block.keys
         slots = Head(self.name, self.level, 0, share=self.rate).slots(labels.shape[1])
         limit = slots * self.mask_short

@@ -16,7 +16,7 @@ class ReplacedToken(TokenMasking):
     weight: float = 50.0  # The weight of the discriminator's loss; the generator's is 1.
 
     @property
-    def fates(self) -> tuple[float, float]:
+    def corruption_probs(self) -> tuple[float, float]:
         return float(self.mask_share), 0.0
 
     def head(self, corpus: Corpus) -> Head:

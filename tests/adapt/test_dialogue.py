@@ -80,7 +80,7 @@ def test_words_match_by_stem_and_not_by_substring():
 
 
 def test_control_words_come_from_each_future_turn_in_turn():
-    choose = words.Chooser(["apple pear plum fig lime don't", "apple", "apple pear"])
+    choose = words.WordChooser(["apple pear plum fig lime don't", "apple", "apple pear"])
     future = ["the apples, pear and plum", "thanks, don't, lime", "fig"]
     assert set(choose(["figs"], future, 2)) == {"plum", "lime"}
     assert choose(["figs"], future, 4) is None
@@ -108,7 +108,7 @@ def test_the_boost_is_the_papers_and_the_pointer_follows_stems(corpus):
     vectors = np.random.default_rng(0).normal(size=(len(vocabulary.pieces), 4)).astype("f4")
     stems = np.arange(len(vectors))
     stems[99] = ids[1]
-    steering = guide.Guiding(jax.tree.map(jax.numpy.asarray, guides), vectors, stems, 10)
+    steering = guide.GuidedSteering(jax.tree.map(jax.numpy.asarray, guides), vectors, stems, 10)
     units = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
     inner = len(ids) - 2  # The last piece of the rare word.
     pointers = np.array([[0, inner, len(ids)]])

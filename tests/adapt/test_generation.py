@@ -101,7 +101,7 @@ def decoded(longest, model=None, **how):
         [
             (tuple(t[:n].tolist()), s)
             for t, n, s in zip(*row, strict=True)
-            if s > selection.NEVER / 2
+            if s > selection.BANNED_LOGIT / 2
         ]
         for row in zip(tokens[:2], lengths, totals, strict=False)
     ]

@@ -1,5 +1,6 @@
 """DPT, soft prompts and MetaPT, against transformers and finite differences."""
 
+import copy
 import json
 import random
 import shutil
@@ -154,24 +155,53 @@ def test_several_answers_are_paired_one_to_one():
 
 
 @pytest.fixture(scope="module")
-def prompted(bert, marked, tmp_path_factory):
+def cued(bert, corpus, marked, tmp_path_factory):
+    """Has a skill for a prompt to bring out: it names a text's label only after a cue word."""
+    model, folder, rng = copy.deepcopy(bert[0]), tmp_path_factory.mktemp("cued"), random.Random(0)
+    corpus.vocabulary.save(folder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    words = [tokenizer.encode(name, add_special_tokens=False) for name in NAMES.values()]
+    rows = [json.loads(line) for line in marked[0].read_text().splitlines()]
+    inputs = tokenizer([row["text"] + " [MASK]" for row in rows], padding=True).input_ids
+    (cue,) = tokenizer.encode("the", add_special_tokens=False)
+    others = [id for id in range(5, len(tokenizer)) if id != cue]
+    optimizer = torch.optim.Adam(model.parameters(), 0.005)
+    for _ in range(150):
+        chosen, ids, labels = rng.sample(range(len(rows)), 32), [], []
+        for place, number in enumerate(chosen):
+            has_cue, (first, *rest) = place % 2, inputs[number]
+            ids.append([first, *([cue] * 5 if has_cue else rng.choices(others, k=5)), *rest])
+            labels.append(has_cue * rows[number]["label"])
+        ids = torch.tensor(ids)
+        states = model.bert(ids, ids != tokenizer.pad_token_id).last_hidden_state
+        logits = model.cls(states[ids == tokenizer.mask_token_id])
+        scores = torch.stack([logits[:, word].mean(1) for word in words], 1)
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(scores, torch.tensor(labels)).backward()
+        optimizer.step()
+    model.save_pretrained(folder)
+    return model, folder
+
+
+@pytest.fixture(scope="module")
+def prompted(cued, marked, tmp_path_factory):
     out, settings = tmp_path_factory.mktemp("prompted"), {"Prompt.length": 5, "LEARNING_RATE": 0.3}
     options = {"method": "prompt", "names": NAMES, "epochs": 6}
-    ernie_jax.finetune(bert[1], *marked[:2], out, **options, gin_bindings=settings)
+    ernie_jax.finetune(cued[1], *marked[:2], out, **options, gin_bindings=settings)
     return out
 
 
-def test_a_prompt_learns_on_weights_that_do_not_move(bert, prompted, marked, tmp_path):
-    (theirs, folder), (_, _, rows) = bert, marked
+def test_a_prompt_learns_on_weights_that_do_not_move(cued, prompted, marked, tmp_path):
+    (theirs, folder), (_, _, rows) = cued, marked
     losses = [line["loss"] for line in metrics(prompted)]
-    # A random model has little for a prompt to bring out, beyond an even guess.
+    assert np.mean(losses[-10:]) < 0.8 * np.mean(losses[:3])
     assert np.mean(losses[-10:]) < np.log(2) < np.mean(losses[:3]) - 0.1
     assert list(read_item(RunFolder(prompted).checkpoint(None))) == ["spare"]
     file = shutil.copy(prompted / "prompt.safetensors", tmp_path / "mine.safetensors")
     assert file.stat().st_size < 3000
     ours = ernie_jax.predict(file, [row["text"] for row in rows], all_scores=True)
     right = np.mean([p["label"] == str(r["label"]) for p, r in zip(ours, rows, strict=True)])
-    assert right == json.loads((prompted / "eval.json").read_text())["accuracy"]
+    assert right == json.loads((prompted / "eval.json").read_text())["accuracy"] > 0.95
 
     # transformers has the weights from before tuning.
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
@@ -203,12 +233,12 @@ def test_a_prompt_steers_the_modern_block_as_in_transformers(modern, marked, tmp
         assert list(prediction["scores"].values()) == pytest.approx(expected, abs=1e-4)
 
 
-def test_a_prompt_follows_its_model_and_refuses_another(bert, prompted, reference, tmp_path):
+def test_a_prompt_follows_its_model_and_refuses_another(cued, prompted, reference, tmp_path):
     stored = StoredPrompt.find(prompted)
     stored._replace(model=str(tmp_path / "gone")).write(tmp_path)
     with pytest.raises(UserError, match="give predict --model"):
         ernie_jax.predict(tmp_path, [MARK])
-    assert ernie_jax.predict(tmp_path, [MARK], model=bert[1]) == ernie_jax.predict(prompted, [MARK])
+    assert ernie_jax.predict(tmp_path, [MARK], model=cued[1]) == ernie_jax.predict(prompted, [MARK])
     with pytest.raises(UserError, match="does not have the weights"):
         ernie_jax.predict(tmp_path, [MARK], model=reference)
 

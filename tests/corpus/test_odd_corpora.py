@@ -10,7 +10,7 @@ import ernie_jax
 from ernie_jax import UserError
 from ernie_jax.data.objective import Task
 from ernie_jax.data.stream import Stream
-from ernie_jax.tasks.catalog import SEVEN
+from ernie_jax.tasks.catalog import PAPER_OBJECTIVES
 from ernie_jax.tasks.word_aware.knowledge_masking import KnowledgeMasking
 from tests import texts
 from tests.tasks.test_objectives import show
@@ -54,8 +54,8 @@ def test_each_objective_has_two_classes_or_a_cause(corpus, tmp_path, case):
     source = texts.write_json_lines(tmp_path / "a.jsonl", text)
     made = ernie_jax.prepare(source, tmp_path / "out", tokenizer=corpus.folder, quiet=True)
     assert sum(counts["documents"] for counts in made.counts.values()) == len(text)
-    assert {cls.name for cls in SEVEN if cls().missing(made.counts["train"])} == refused
-    for name in sorted({cls.name for cls in SEVEN} - refused):
+    assert {cls.name for cls in PAPER_OBJECTIVES if cls().missing(made.counts["train"])} == refused
+    for name in sorted({cls.name for cls in PAPER_OBJECTIVES} - refused):
         labels = [example["labels"][name] for example in show(made, name, 40)]
         seen = {x for label in labels for x in (label if isinstance(label, list) else [label])}
         assert len(seen - {None}) >= 2, name

@@ -12,7 +12,7 @@ from ernie_jax.data import packing, stream
 from ernie_jax.data.stream import Stream
 from ernie_jax.settings.arguments import PretrainArguments
 from ernie_jax.settings.pretraining import ResolvedRun, make_curriculum
-from ernie_jax.tasks.catalog import SEVEN, task_named
+from ernie_jax.tasks.catalog import PAPER_OBJECTIVES, task_named
 from ernie_jax.train.config import Run
 from ernie_jax.train.hardware import Hardware
 
@@ -69,7 +69,7 @@ def test_the_default_schedule_fills_rows_of_512(corpus):
 
 
 @pytest.mark.parametrize("length", [16, 33, 128])
-@pytest.mark.parametrize("name", [cls.name for cls in SEVEN])
+@pytest.mark.parametrize("name", [cls.name for cls in PAPER_OBJECTIVES])
 def test_rows_are_well_formed(corpus, name, length):
     special = corpus.vocabulary.special
     block, _ = Stream(task_named(name), corpus, length, 0).rows(np.arange(100))
@@ -95,7 +95,7 @@ def test_a_pass_covers_the_text_and_evaluation_uses_it_exactly_once(corpus):
     shards = [info.open() for info in corpus.shards["train"]]
     expected = Counter(np.concatenate([s.tokens[: s.sentences[-1]] for s in shards]).tolist())
     passages = Stream(task_named("capitalization"), corpus, 512, 0)
-    assert text_of(passages.once(7), corpus) == expected
+    assert text_of(passages.one_pass(7), corpus) == expected
     one_pass = text_of([passages.rows(np.arange(passages.rows_per_pass))], corpus)
     assert (expected - one_pass).total() < 0.005 * expected.total()
     # Each shard's pass is rounded up to whole rows.

@@ -135,7 +135,7 @@ def test_roberta_is_adapted_scored_and_exported_as_roberta(models, tmp_path):
     adapted = transformers.AutoModelForMaskedLM.from_pretrained(tmp_path / "model")
     assert type(adapted).__name__ == "RobertaForMaskedLM"
     stream = Stream(task_named("token_masking"), corpus, 64, 0, "validation")
-    examples = [example for rows in stream.once(32) for example in rows.examples()]
+    examples = [example for rows in stream.one_pass(32) for example in rows.examples()]
     for theirs, scores in ((model, before), (adapted, after)):
         losses = []
         for tokens, _, labels in examples:

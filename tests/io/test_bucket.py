@@ -200,7 +200,7 @@ def test_an_input_out_of_reach_loses_no_work(server, text_file, tmp_path):
 _HOLDER = """
 import time
 from ernie_jax.io import bucket, files, folders
-bucket.BEAT_SECONDS = 0.05
+bucket.HEARTBEAT_SECONDS = 0.05
 with folders.locked(files.path_of("gs://bucket/run")):
     print(flush=True)
     time.sleep(60)
@@ -209,7 +209,7 @@ with folders.locked(files.path_of("gs://bucket/run")):
 
 def test_only_a_living_job_holds_a_folder(server, monkeypatch):
     folder = files.path_of("gs://bucket/run")
-    monkeypatch.setattr("ernie_jax.io.bucket.BEAT_SECONDS", 0.3)
+    monkeypatch.setattr("ernie_jax.io.bucket.HEARTBEAT_SECONDS", 0.3)
 
     def holder():
         process = subprocess.Popen([sys.executable, "-c", _HOLDER], stdout=subprocess.PIPE)

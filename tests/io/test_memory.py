@@ -294,7 +294,7 @@ def test_a_missing_extra_is_named_before_any_work(tmp_path, monkeypatch):
         lambda: ernie_jax.predict(model, "hf:a"),
         lambda: ernie_jax.embed(model, "hf:a"),
     ):
-        with pytest.raises(UserError, match=r'pip install "ernie_jax\[datasets\]"'):
+        with pytest.raises(UserError, match=r'pip install "\.\[datasets\]"'):
             call()
     assert not out.exists()
 

@@ -85,8 +85,10 @@ def test_masking_rates(corpus):
     ]
     scored = [(shown, hidden) for shown, hidden in pairs if hidden]
     assert len(scored) / (len(pairs) - 2 * len(examples)) == pytest.approx(0.15, abs=0.005)
-    fates = Counter("mask" if s == "[MASK]" else "kept" if s == h else "random" for s, h in scored)
-    shares = {fate: count / len(scored) for fate, count in fates.items()}
+    corruption_probs = Counter(
+        "mask" if s == "[MASK]" else "kept" if s == h else "random" for s, h in scored
+    )
+    shares = {fate: count / len(scored) for fate, count in corruption_probs.items()}
     assert shares == pytest.approx({"mask": 0.8, "kept": 0.1, "random": 0.1}, abs=0.015)
     assert not SPECIAL & {hidden for _, hidden in scored}
     assert SPECIAL & {shown for shown, _ in scored} == {"[MASK]"}
@@ -96,13 +98,13 @@ def test_masking_rates(corpus):
 def test_masking_hides_whole_words_names_and_phrases(corpus, source):
     units = Counter()
     for example, words, owners in source.located(show(corpus, "knowledge_masking")):
-        fates = {}
+        corruption_probs = {}
         for owner, hidden in zip(owners, example["labels"]["knowledge_masking"], strict=True):
-            assert fates.setdefault(owner, bool(hidden)) == bool(hidden)
+            assert corruption_probs.setdefault(owner, bool(hidden)) == bool(hidden)
         for unit in map(str.split, texts.NAMES + texts.PHRASES):
-            for at in fates.keys() - {None}:
-                if words[at : at + len(unit)] == unit and at + len(unit) - 1 in fates:
-                    hidden = {fates[at + i] for i in range(len(unit))}
+            for at in corruption_probs.keys() - {None}:
+                if words[at : at + len(unit)] == unit and at + len(unit) - 1 in corruption_probs:
+                    hidden = {corruption_probs[at + i] for i in range(len(unit))}
                     assert len(hidden) == 1
                     units[unit[0]] += hidden.pop()
     assert len(+units) == 6

@@ -26,7 +26,7 @@ from ernie_jax.train.stages import Stages
 from ernie_jax.train.storage.checkpoints import read_item
 from ernie_jax.train.storage.run_folder import RunFolder
 from ernie_jax.workflows.opening import open_model
-from tests import texts
+from tests import devices, texts
 from tests.data.test_stream import curriculum, planned, same
 from tests.texts import BRIEF
 from tests.train.test_hosts import lines_of
@@ -99,11 +99,13 @@ def test_a_run_is_extended_with_users_own_tasks(corpus, reference, add_task, tmp
         plan.batch_of("knowledge_masking", 0, np.arange(8), plan.run).tokens, first.tokens
     )
 
-    scores = ernie_jax.pretrain(corpus, tmp_path, **arguments)["eval"]
+    with devices.using(1):
+        scores = ernie_jax.pretrain(corpus, tmp_path, **arguments)["eval"]
     last_stage = Counter(line["task"] for line in lines_of(tmp_path) if line["stage"] == 3)
     assert sorted(last_stage.values()) == [3, 3, 3, 3, 15] and last_stage["my_tags"] == 15
     assert set(last_stage) == {*earlier.tasks, "name_tagging", "sentence_place", "my_tags"}
     assert scores["my_tags"]["loss"] < scores["my_tags"]["chance_loss"]
+    assert scores["my_tags"]["accuracy"] == 1 > scores["my_tags"]["chance"]
     assert scores["sentence_place"]["targets"] > 10
     assert scores["name_tagging"]["loss"] < scores["name_tagging"]["chance_loss"]
     assert (

@@ -69,7 +69,7 @@ def test_every_field_of_a_run_is_checked(tmp_path, name, version):
         (tmp_path / "run.json").write_text(json.dumps(content))
         folder = RunFolder(tmp_path)
         if "tuning" in folder.manifest:
-            methods.require_sound(folder.manifest["tuning"], tmp_path / "run.json")
+            methods.require_valid(folder.manifest["tuning"], tmp_path / "run.json")
         require_objectives(folder, BUILT_IN)
 
     read(manifest)

@@ -225,6 +225,7 @@ def test_an_edit_is_refused_unless_it_is_in_force(tmp_path, edit, is_refused):
 def test_the_advice_for_an_edited_config_works(tmp_path):
     run, config = tmp_path / "run", tmp_path / "run" / "config.gin"
     brief = texts.BRIEF | {"TRAIN_STEPS": 4, "CHECKPOINT_EVERY": 2}
+    brief |= {"Schedule.tasks": ["knowledge_masking"], "Run.eval_batches": 0}
     ernie_jax.pretrain(RELEASED / "corpus", run, gin_bindings=brief, quiet=True)
     shutil.rmtree(run / "checkpoints" / "4")
     config.write_text(config.read_text().replace("CHECKPOINT_EVERY = 2", "CHECKPOINT_EVERY = 1"))

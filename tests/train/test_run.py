@@ -12,6 +12,7 @@ import pytest
 
 import ernie_jax
 from ernie_jax import DivergedError, UserError
+from ernie_jax.cli.main import main
 from ernie_jax.io import folders
 from ernie_jax.train.storage.checkpoints import read_item
 from ernie_jax.train.storage.run_folder import RunFolder
@@ -75,7 +76,8 @@ def test_a_sentence_level_objective_is_learnt_when_the_text_holds_the_answer(tmp
         "SEQ_LEN=64",
     ]
     flags = ["--gin_file", "models/tiny.gin", *(f"--gin.{binding}" for binding in bindings)]
-    assert texts.run("pretrain", corpus.folder, "--out", tmp_path / "run", *flags).returncode == 0
+    with pytest.raises(SystemExit, match="^0$"):
+        main(["pretrain", str(corpus.folder), "--out", str(tmp_path / "run"), *flags])
     score = metrics(tmp_path / "run")[-1]["eval"]
     assert score["discourse_relation"]["accuracy"] == 1 > 2 * score["discourse_relation"]["chance"]
 
@@ -112,7 +114,7 @@ def test_a_run_resumes_on_another_mesh(corpus, finished, tmp_path):
 
     shutil.copytree(finished[0], tmp_path, dirs_exist_ok=True)
     shutil.rmtree(tmp_path / "checkpoints" / "300")
-    bindings = SMALL | {"Layout.fsdp": 2, "Layout.tensor": 2}
+    bindings = SMALL | {"Layout.fsdp": 2, "Layout.tensor": 2, "Run.eval_batches": 1}
     ernie_jax.pretrain(corpus, tmp_path, gin_bindings=bindings)
     ours, expected = ([m["loss"] for m in metrics(run)] for run in (tmp_path, finished[0]))
     np.testing.assert_allclose(ours, expected, rtol=1e-4)
@@ -141,6 +143,7 @@ def test_another_run_is_not_continued(corpus, cased_corpus, finished, tmp_path):
 
 def test_a_loss_that_is_not_finite_stops_the_run_unsaved(corpus, tmp_path):
     bindings = SMALL | {"LEARNING_RATE": 1e30, "CHECKPOINT_EVERY": 1}
+    bindings |= {"Schedule.tasks": ["knowledge_masking"]}
     with pytest.raises(DivergedError, match="step 2 is nan"):
         ernie_jax.pretrain(corpus, tmp_path, gin_bindings=bindings)
     assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["1"]
@@ -182,7 +185,8 @@ def test_the_demo_reaches_no_network(tmp_path):
         address = f"http://127.0.0.1:{proxy.getsockname()[1]}"
         env = {"http_proxy": address, "https_proxy": address, "no_proxy": "", "NO_PROXY": ""}
         env["PYTHONPATH"] = str(tmp_path)
-        result = texts.run("demo", "--out", tmp_path / "demo", "--gin.TRAIN_STEPS=20", env=env)
+        brief = "--gin.TRAIN_STEPS=20", "--gin.BATCH_SIZE=8", "--gin.Run.eval_batches=1"
+        result = texts.run("demo", "--out", tmp_path / "demo", *brief, env=env)
         proxy.setblocking(False)
         with pytest.raises(BlockingIOError):
             proxy.accept()

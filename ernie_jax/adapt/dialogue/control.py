@@ -84,11 +84,11 @@ class DialogueModel:
         rows, stems = self._engine.run.encoder.padded_vocab_size, guide.stem_ids(texts)
         loaded = guide.read_vectors(control.vectors, texts, rows) if control.vectors else None
 
-        def steering(model: Model, guides: guide.Guides) -> guide.Guiding:
+        def steering(model: Model, guides: guide.Guides) -> guide.GuidedSteering:
             # Without centring, all of a model's embeddings have a high cosine similarity.
             centred = model.encoder.tokens[...] - model.encoder.tokens[...][: len(texts)].mean(0)
             vectors = centred if loaded is None else jnp.asarray(loaded)
-            return guide.Guiding(guides, vectors, stems, control.strength)
+            return guide.GuidedSteering(guides, vectors, stems, control.strength)
 
         return self._decoder(Decoding(control.samples, top_p=_GUIDED_TOP_P), steering)
 

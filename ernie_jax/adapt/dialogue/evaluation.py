@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ernie_jax.adapt import metrics
 from ernie_jax.adapt.dialogue.index import cuts, said_by
 from ernie_jax.adapt.dialogue.logs import Dialogue, Turn
-from ernie_jax.adapt.dialogue.words import Chooser, unsaid
+from ernie_jax.adapt.dialogue.words import WordChooser, unsaid
 
 Reply = Callable[[Sequence[Dialogue], Sequence[Sequence[str]]], list[str]]
 _SIMULATED_TURNS = 10
@@ -18,7 +18,9 @@ class Case(NamedTuple):
     words: Sequence[str]
 
 
-def cases(dialogues: Sequence[Dialogue], speaker: str, choose: Chooser, count: int) -> list[Case]:
+def cases(
+    dialogues: Sequence[Dialogue], speaker: str, choose: WordChooser, count: int
+) -> list[Case]:
     """Returns a test case for each dialogue with `count` control words after its opening."""
     tests = []
     for dialogue in dialogues:

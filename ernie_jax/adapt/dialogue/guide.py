@@ -45,7 +45,7 @@ class Guides(NamedTuple):
         return cls(token_ids, windows)
 
 
-class Guiding:
+class GuidedSteering:
     """Implements `Steering` for one batch of guides."""
 
     def __init__(

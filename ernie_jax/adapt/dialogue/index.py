@@ -42,13 +42,15 @@ class Index:
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        advice = files.nearest_to(folder) if not folder.exists() else ""
+        advice = files.suggest_path(folder) if not folder.exists() else ""
         absent = f"{folder} was not made by dialogue train, or that has not finished.{advice}"
         require(files.is_file(path := folder / INDEX), absent)
         keys, (turns, speaker, partner) = tensor_files.read(path, "dialogue", VERSION, _Metadata)
         dialogues = [tuple(map(Turn._make, dialogue)) for dialogue in turns]
         if not 0 < len(keys) == sum(1 for _ in cuts(dialogues, speaker)):
-            raise stored.misfit(path, f"Expected a key for each turn of {speaker} - at `dialogue`")
+            raise stored.invalid_file(
+                path, f"Expected a key for each turn of {speaker} - at `dialogue`"
+            )
         return cls(keys, dialogues, speaker, partner)
 
     def reply(self, key: np.ndarray, words: Sequence[str], neighbours: int | None) -> str:

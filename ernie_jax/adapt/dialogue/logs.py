@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ernie_jax.adapt.kinds import cells
-from ernie_jax.errors import UserError, nearest, require
+from ernie_jax.errors import UserError, did_you_mean, require
 from ernie_jax.io import files, lines
 from ernie_jax.io.tables import json_rows
 
@@ -68,7 +68,9 @@ def speakers_of(dialogues: Sequence[Dialogue], controlled: str | None = None) ->
     names = list(dict.fromkeys(turn.speaker for dialogue in dialogues for turn in dialogue))
     require(len(names) == 2, f"The logs need two speakers, and have {' and '.join(names)}.")
     chosen = (controlled or next((n for n in names if n in _USERS), names[0])).casefold()
-    require(chosen in names, f"The speakers are {' and '.join(names)}.{nearest(chosen, names)}")
+    require(
+        chosen in names, f"The speakers are {' and '.join(names)}.{did_you_mean(chosen, names)}"
+    )
     return chosen, names[1 - names.index(chosen)]
 
 

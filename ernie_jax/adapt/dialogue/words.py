@@ -39,7 +39,7 @@ def unsaid(words: Sequence[str], *texts: str) -> list[str]:
     return [word for word in words if not any(normal(word) in normal(text) for text in texts)]
 
 
-class Chooser:
+class WordChooser:
     """Chooses a dialogue's most distinctive words, by TF-IDF."""
 
     def __init__(self, documents: Sequence[str]) -> None:

@@ -32,7 +32,7 @@ class BatchDecoder:
     ) -> None:
         """`decode` takes a batch of padded sources and their extra inputs."""
         self._engine, self._max_length = engine, engine.run.seq_len
-        self.most_rows = max(1, _HYPOTHESES[engine.hardware.platform] // beams)
+        self.max_rows = max(1, _HYPOTHESES[engine.hardware.platform] // beams)
         self._write = engine.compile(decode, self._max_length)
         self._buckets = shapes.Buckets()
 
@@ -41,7 +41,7 @@ class BatchDecoder:
     ) -> list[Any]:
         """Returns a result for each source. `extras` is a pytree with a row for each source."""
         order = sorted(range(len(sources)), key=lambda n: -len(sources[n]))
-        rows = shapes.batch_rows(len(order), meshes.row_parts(self._engine.mesh), self.most_rows)
+        rows = shapes.batch_rows(len(order), meshes.row_parts(self._engine.mesh), self.max_rows)
 
         def build(start: int) -> tuple[Texts, Any]:
             indices = order[start : start + rows]

@@ -13,7 +13,7 @@ from ernie_jax.adapt.batching import HEAD
 from ernie_jax.adapt.config import Decoding
 from ernie_jax.adapt.generation import selection
 from ernie_jax.adapt.generation.cache import Cache, Texts, advance, pad_axis
-from ernie_jax.adapt.generation.selection import NEVER, Choice, Logits
+from ernie_jax.adapt.generation.selection import BANNED_LOGIT, Choice, Logits
 from ernie_jax.model.dropout import DropoutRng, scramble
 from ernie_jax.model.kernels.backend import Backend
 from ernie_jax.model.model import Model
@@ -50,7 +50,7 @@ class Decoded(NamedTuple):
     @property
     def is_live(self) -> Array:
         """Marks real hypotheses. With few tokens to choose from, some beams hold none."""
-        return self.totals > NEVER / 2
+        return self.totals > BANNED_LOGIT / 2
 
     def scores(self, length_penalty: float) -> Array:
         return self.totals / (self.texts.lengths + 1) ** length_penalty
@@ -108,7 +108,9 @@ def decode(
         beams = jax.tree.map(itemgetter(at), beams._replace(seen=seen))
         tokens = jnp.where(beams.done, special_ids.sep, choice.tokens)
         log_prob = jnp.where(
-            allowed[*at, tokens] > NEVER / 2, logits[*at, tokens] - log_sums[at], NEVER
+            allowed[*at, tokens] > BANNED_LOGIT / 2,
+            logits[*at, tokens] - log_sums[at],
+            BANNED_LOGIT,
         )
         done = tokens == special_ids.sep
         beams = beams._replace(
@@ -134,7 +136,7 @@ def _start(
     first = _Beams(
         tokens=jnp.full((rows, beams, longest + 1), special_ids.sep, jnp.int32),
         lengths=zeros,
-        totals=jnp.where(is_duplicate, jnp.float32(NEVER), zeros),
+        totals=jnp.where(is_duplicate, jnp.float32(BANNED_LOGIT), zeros),
         done=(source.lengths == 0)[:, None] | (zeros > 0),  # A padding row is done.
         seen=jnp.repeat(pad_axis(source.real, room, 1)[:, None], beams, 1),
         pointers=zeros,
@@ -175,4 +177,4 @@ def _ban_tokens(
         repeats = jnp.where(selection.repeats(tokens, step, no_repeat), tokens, special_ids.pad)
         banned = jnp.concatenate([banned, repeats], -1)
     rows, beams, _ = jnp.indices(banned.shape, sparse=True)
-    return logits.at[rows, beams, banned].set(NEVER)
+    return logits.at[rows, beams, banned].set(BANNED_LOGIT)

@@ -28,7 +28,7 @@ def with_target(source: Window, target: Sequence[int], vocabulary: Vocabulary) -
     labels = np.full(start + len(tokens), UNSCORED)
     labels[start + 1 :: 2] = [*target, special["sep"]]
     return source._replace(
-        tokens=source.tokens + tokens, first_length=start, label=labels, reads=start + 1
+        tokens=source.tokens + tokens, first_length=start, label=labels, head_position=start + 1
     )
 
 

@@ -11,7 +11,7 @@ from ernie_jax.model.dropout import scramble
 from ernie_jax.model.layers import gather
 from ernie_jax.model.sampling import draw
 
-NEVER = -1e9  # A banned token's logit, and that of the vocabulary's padding.
+BANNED_LOGIT = -1e9  # A banned token's logit, and that of the vocabulary's padding.
 _BLOCK = 32
 Logits = Float[Array, "rows beams vocab"]
 

@@ -45,7 +45,7 @@ class Answering(OnePass):
     """Extractive question answering. A window without the answer is labelled with its [CLS]."""
 
     name = "answering"
-    gives: ClassVar[tuple[str, ...]] = "answer", "score", "start", "end"
+    prediction_keys: ClassVar[tuple[str, ...]] = "answer", "score", "start", "end"
     layout = "questions"
     level = "token"
     may_abstain: bool  # Whether some training questions have no answer, as in SQuAD 2.

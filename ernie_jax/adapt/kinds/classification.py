@@ -27,7 +27,7 @@ _MISSING = {"nan", "null", "n/a", "#n/a", "-"}
 @dataclass(frozen=True)
 class Classification(OnePass):
     name = "classification"
-    gives = "label", "score", "scores"
+    prediction_keys = "label", "score", "scores"
     labels: Sequence[str]
 
     @classmethod

@@ -35,7 +35,7 @@ from ernie_jax.model.parameters import Parameters
 @dataclass(frozen=True)
 class Generation(Kind):
     name = "generation"
-    gives = "text", "score"
+    prediction_keys = "text", "score"
     layout = "sequences"
     level = "token"
     labels_by_token = True

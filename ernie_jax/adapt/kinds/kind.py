@@ -23,7 +23,7 @@ from ernie_jax.adapt.table import Layout, Row
 from ernie_jax.adapt.windows import Window, WindowTokenizer
 from ernie_jax.corpus.store.vocabulary import Vocabulary
 from ernie_jax.data.schema import UNSCORED, Batch, Head, HeadLevel, Level
-from ernie_jax.errors import UserError, nearest
+from ernie_jax.errors import UserError, did_you_mean
 from ernie_jax.model.config import EncoderConfig
 from ernie_jax.model.kernels.backend import Backend
 from ernie_jax.model.model import Model
@@ -57,13 +57,13 @@ class Kind(ABC):
     """A kind of task. Its fields are fitted to the training file and stored with the model."""
 
     name: ClassVar[str]
-    gives: ClassVar[tuple[str, ...]]  # The keys of a prediction.
+    prediction_keys: ClassVar[tuple[str, ...]]  # The keys of a prediction.
     layout: ClassVar[Layout] = "texts"
     level: ClassVar[Level] = "sentence"
     labels_by_token: ClassVar[bool] = False
     method: ClassVar[str] = "head"
     builds_on: ClassVar[HeadLevel | None] = None  # The pre-trained head that the method reuses.
-    takes: ClassVar[tuple[str, ...]] = ()  # The `MethodOptions` that it uses.
+    option_names: ClassVar[tuple[str, ...]] = ()  # The `MethodOptions` that it uses.
 
     @classmethod
     @abstractmethod
@@ -189,7 +189,7 @@ class OnePass(Kind):
 
 def class_of(label: str, classes: Mapping[str, int], where: str) -> int:
     if label not in classes:
-        hint = nearest(repr(label), map(repr, classes))
+        hint = did_you_mean(repr(label), map(repr, classes))
         raise UserError(f"{where}: the label {label!r} is not in the training file.{hint}")
     return classes[label]
 

@@ -25,7 +25,7 @@ from ernie_jax.model.parameters import Parameters
 class _Scoring(OnePass):
     """The head learns `(label - offset) / scale`."""
 
-    gives = ("score",)
+    prediction_keys = ("score",)
     offset: float
     scale: float
 

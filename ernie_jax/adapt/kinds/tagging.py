@@ -37,7 +37,7 @@ class Tagging(OnePass):
     """
 
     name = "tagging"
-    gives = "text", "tokens", "tags", "entities"
+    prediction_keys = "text", "tokens", "tags", "entities"
     layout = "words"
     level = "token"
     labels_by_token = True

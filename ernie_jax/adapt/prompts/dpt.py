@@ -39,7 +39,7 @@ class DptClassification(Classification):
 
     method = "dpt"
     builds_on = DETECTOR
-    takes = "names", "cue"
+    option_names = "names", "cue"
     names: Sequence[str]
     cue: Sequence[int]
     pieces: Sequence[Sequence[int]]  # The token ids of each name and its comma.
@@ -64,8 +64,12 @@ class DptClassification(Classification):
         shorter = tokenizer.reserve(len(suffix), "the cue and the class names")
         for window in shorter.truncate([example.texts for example in examples]):
             tokens = window.tokens + suffix
-            reads = len(window.tokens) + len(self.cue)
-            windows.append(window._replace(tokens=tokens, first_length=len(tokens), reads=reads))
+            head_position = len(window.tokens) + len(self.cue)
+            windows.append(
+                window._replace(
+                    tokens=tokens, first_length=len(tokens), head_position=head_position
+                )
+            )
         return windows
 
     def logits(

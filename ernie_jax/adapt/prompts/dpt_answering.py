@@ -28,7 +28,7 @@ from ernie_jax.model.model import Model
 @dataclass(frozen=True)
 class DptAnswering(Answering):
     method = "dpt"
-    gives = ("answers",)
+    prediction_keys = ("answers",)
     builds_on = DETECTOR
     labels_by_token = True
     threshold: float

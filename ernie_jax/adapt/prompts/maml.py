@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array
 
 from ernie_jax.adapt import batching, shapes
-from ernie_jax.adapt.epochs import USUAL_EPOCHS, Budget, Plan
+from ernie_jax.adapt.epochs import DEFAULT_EPOCHS, Budget, Plan
 from ernie_jax.adapt.prompts.soft import Prompted
 from ernie_jax.adapt.prompts.virtual_tokens import VIRTUAL_TOKENS
 from ernie_jax.adapt.windows import Window
@@ -72,7 +72,7 @@ class MetaPrompted(Prompted):
         lengths, unit = [len(window.tokens) for window in shifted], budget.unit
         length = shapes.row_length(lengths, budget.platform)
         per_epoch = -(-len(shifted) // (2 * self.examples * self.tasks))
-        steps = budget.steps or per_epoch * (budget.epochs or USUAL_EPOCHS)
+        steps = budget.steps or per_epoch * (budget.epochs or DEFAULT_EPOCHS)
         drawn = self._draw(shifted, steps, budget.seed)
 
         def rows(step: int, half: int, group: int) -> packing.Packed:

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from ernie_jax.adapt.kinds import cells
 from ernie_jax.corpus.store.vocabulary import Vocabulary
-from ernie_jax.errors import UserError, nearest
+from ernie_jax.errors import UserError, did_you_mean
 
 Value = TypeVar("Value")
 
@@ -14,7 +14,7 @@ def by_label(values: Mapping[Any, Value], labels: Sequence[str], flag: str) -> d
     """Returns the mapping with its keys spelt as the labels are. An unknown key is an error."""
     checked = {cells.name(label, flag): value for label, value in values.items()}
     for label in checked.keys() - set(labels):
-        raise UserError(f"{flag}: there is no label {label!r}.{nearest(label, labels)}")
+        raise UserError(f"{flag}: there is no label {label!r}.{did_you_mean(label, labels)}")
     return checked
 
 

@@ -66,7 +66,7 @@ def cluster(
         raise UserError(f"LDA cannot split this pool: {error}.") from None
 
 
-def in_tasks(examples: Sequence[Example], clusters: np.ndarray, min_size: int) -> list[Example]:
+def assign_tasks(examples: Sequence[Example], clusters: np.ndarray, min_size: int) -> list[Example]:
     """Makes each cluster a task, and drops the clusters that are too small to fill a step."""
     large = np.flatnonzero(np.bincount(clusters) >= min_size).tolist()
     pairs = zip(examples, clusters.tolist(), strict=True)

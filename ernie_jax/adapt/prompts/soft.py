@@ -31,7 +31,7 @@ class Prompted(Classification):
 
     method = "prompt"
     builds_on = "vocabulary"
-    takes = "names", "prompt"
+    option_names = "names", "prompt"
     names: Sequence[str]
     pieces: Sequence[Sequence[int]]
     length: int
@@ -68,7 +68,7 @@ class Prompted(Classification):
             is_pair = window.first_length < len(window.tokens)
             split = window.first_length + self.length if is_pair else len(tokens)
             windows.append(
-                window._replace(tokens=tokens, first_length=split, reads=len(tokens) - 2)
+                window._replace(tokens=tokens, first_length=split, head_position=len(tokens) - 2)
             )
         return windows
 

@@ -42,9 +42,11 @@ class StoredPrompt(NamedTuple):
             return None
         vectors, metadata = tensor_files.read(path, "prompt", VERSION, _Metadata)
         tuning = metadata["tuning"]
-        methods.require_sound(tuning, path)
+        methods.require_valid(tuning, path)
         if tuning["method"] != "prompt" or tuning["settings"]["length"] != len(vectors):
-            raise stored.misfit(path, f"Not a prompt of {len(vectors)} vectors - at `$.tuning`")
+            raise stored.invalid_file(
+                path, f"Not a prompt of {len(vectors)} vectors - at `$.tuning`"
+            )
         return cls(vectors, **metadata)
 
     @classmethod

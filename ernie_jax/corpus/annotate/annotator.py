@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ernie_jax.corpus import ragged
 from ernie_jax.corpus.annotate import discourse, relevance
 from ernie_jax.corpus.annotate.entities import EntityFinder
-from ernie_jax.corpus.annotate.marks import mark_pieces
+from ernie_jax.corpus.annotate.marks import token_flags
 from ernie_jax.corpus.annotate.sentences import split_paragraphs
 from ernie_jax.corpus.annotate.words import Text
 from ernie_jax.corpus.documents import Document
@@ -131,7 +131,7 @@ class _Encoded:
         self.tokens = ids.astype(np.uint16 if len(fitted.vocabulary.pieces) <= 1 << 16 else "u4")
         self.bounds = np.searchsorted(char_starts, starts)
         self.documents = documents
-        self.flags, self.next_use = mark_pieces(
+        self.flags, self.next_use = token_flags(
             self.words, entities, fitted.phrases, char_starts, self.bounds[documents]
         )
 

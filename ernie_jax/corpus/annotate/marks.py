@@ -23,7 +23,7 @@ _MAX_UNIT_WORDS = 6
 _MAX_WORD_TOKENS, _TOKENS_PER_CHUNK = 16, 4
 
 
-def mark_pieces(
+def token_flags(
     words: Words, entities: Entities, phrases: Keys, offsets: Indices, documents: Indices
 ) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
     """Returns a shard's `flags` and `next_use`, for tokens at these character `offsets`.

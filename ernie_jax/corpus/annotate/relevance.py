@@ -67,7 +67,7 @@ def _closest(
 
     count = len(leads)
     spans = np.concatenate([leads, titles])
-    rows = ragged.owners_of(spans[:, 1] - spans[:, 0])
+    rows = ragged.run_ids(spans[:, 1] - spans[:, 0])
     at = ragged.ranges(spans[:, 0], spans[:, 1] - spans[:, 0])
     rows, at = rows[words.lexical[at]], at[words.lexical[at]]
     terms, distinct = factorize(mix(words.keys[at], groups[rows % count].astype(np.uint64)))

@@ -96,7 +96,7 @@ def find_inputs(
 
 def _named_file(flag: str, name: str | None) -> list[File]:
     if name and not files.is_file(path := files.path_of(name)):
-        raise UserError(f"{flag} {name}: no such file.{files.nearest_to(path)}")
+        raise UserError(f"{flag} {name}: no such file.{files.suggest_path(path)}")
     return [file for file, _ in _files_at(name)] if name else []
 
 
@@ -174,7 +174,7 @@ def _files_at(name: str) -> Iterator[tuple[File, bool]]:
     path = files.path_of(name)
     matches = _in_bucket(path) if files.is_remote(path) else _on_disk(path)
     if not matches:
-        raise UserError(f"{name}: no such file or folder.{files.nearest_to(path)}")
+        raise UserError(f"{name}: no such file or folder.{files.suggest_path(path)}")
     return ((file, file.path == path) for match in matches for file in match)
 
 

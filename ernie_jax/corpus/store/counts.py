@@ -78,7 +78,7 @@ def _count_unmaskable(shard: Shard) -> int:
     short = np.flatnonzero(np.diff(bounds) < _SHORT_DOCUMENT)
     sizes = np.diff(bounds)[short]
     starts_unit = shard.flags[ragged.ranges(bounds[short], sizes)] & UNIT_START > 0
-    units, owners = np.flatnonzero(starts_unit), ragged.owners_of(sizes)[starts_unit]
+    units, owners = np.flatnonzero(starts_unit), ragged.run_ids(sizes)[starts_unit]
     budgets = (MASKING_RATE * (sizes + 2)).astype(np.int64)
     fits = np.diff(units, append=len(starts_unit)) <= budgets[owners]
     return len(short) - len(np.unique(owners[fits]))

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from ernie_jax.corpus.shard import Shard, unusable
+from ernie_jax.corpus.shard import Shard, shard_error
 from ernie_jax.errors import UserError
 from ernie_jax.io import files
 
@@ -48,7 +48,7 @@ class ShardCache:
         try:
             content = files.read_bytes(path)
         except FileNotFoundError:
-            raise unusable(path, "missing") from None
+            raise shard_error(path, "missing") from None
         shard = Shard.parse(content, checksum, path)
         # A cache that cannot be written costs only speed.
         with self._lock, suppress(OSError):

@@ -29,7 +29,7 @@ _PROBE = (
 )
 
 
-class PieceEncoder:
+class ChunkEncoder:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
         self._cache: dict[str, bytes] = {}
@@ -123,9 +123,9 @@ class PieceEncoder:
 
 
 @lru_cache(maxsize=1)
-def encoder_for(vocabulary: Vocabulary) -> PieceEncoder:
+def encoder_for(vocabulary: Vocabulary) -> ChunkEncoder:
     """Returns the process's shared encoder, so that its cache is reused across shards."""
-    return PieceEncoder(vocabulary)
+    return ChunkEncoder(vocabulary)
 
 
 def _token_starts(codes: NDArray[np.uint32], spans: Indices) -> Indices:

@@ -11,7 +11,7 @@ from ernie_jax.corpus.store.vocabulary import Vocabulary
 from ernie_jax.corpus.tokenize.chunk_encoder import encoder_for
 from ernie_jax.errors import UserError
 
-MOST_UNKNOWN = 0.25
+MAX_UNKNOWN_RATE = 0.25
 _SAMPLE_DOCUMENTS, _SAMPLE_CHARS = 500, 2000
 
 
@@ -25,7 +25,7 @@ def require_coverage(
         subset = members[:: len(members) // _SAMPLE_DOCUMENTS + 1]
         rates[language] = _unk_rates(vocabulary, [sample[i].text[:_SAMPLE_CHARS] for i in subset])
     tokens, characters = sizes @ rates / sizes.sum()
-    if max(tokens, characters) > MOST_UNKNOWN:
+    if max(tokens, characters) > MAX_UNKNOWN_RATE:
         unknown = vocabulary.pieces[vocabulary.special["unk"]]
         raise UserError(
             f"--tokenizer does not know this text: {tokens:.0%} of its tokens would be {unknown}, "

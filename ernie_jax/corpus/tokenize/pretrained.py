@@ -112,7 +112,7 @@ def _read_legacy(model: ModelFiles, settings: _Settings) -> Tokenizer:
         pairs = [tuple(line.split(" ")) for line in merges if line and line[:8] != "#version"]
         legacy = ByteLevelBPETokenizer(json.loads(files.read_bytes(path)), pairs)
     else:
-        raise model.lacks(f"has no {FILE}, vocab.txt, or vocab.json and merges.txt")
+        raise model.missing_error(f"has no {FILE}, vocab.txt, or vocab.json and merges.txt")
     return Tokenizer.from_str(legacy.to_str())
 
 

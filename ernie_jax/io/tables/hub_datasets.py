@@ -14,9 +14,7 @@ def stream(name: str, default_split: str) -> tuple[Iterator[Any], Any]:
     try:
         from datasets import load_dataset
     except ImportError:
-        raise UserError(
-            f'{name} needs Hugging Face datasets: pip install "ernie_jax[datasets]".'
-        ) from None
+        raise UserError(f'{name} needs Hugging Face datasets: pip install ".[datasets]".') from None
     repository, _, split = name.removeprefix(PREFIX).partition("@")
     repository, _, config = repository.partition(":")
     split = split or default_split

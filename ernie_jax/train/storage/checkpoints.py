@@ -18,7 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 import orbax.checkpoint as ocp
 
-from ernie_jax.errors import DivergedError, Outage, UserError, is_about_access
+from ernie_jax.errors import DivergedError, Outage, UserError, is_access_error
 from ernie_jax.io import files, stored
 from ernie_jax.train import hosts
 from ernie_jax.train.storage.orbax_paths import orbax_path
@@ -181,7 +181,7 @@ def _catching_damage() -> Iterator[list[str]]:
         message = " ".join(map(str, _chain(error)))
         if isinstance(error, jax.errors.JaxRuntimeError):
             raise
-        if _NOT_DAMAGE.search(message) or any(map(is_about_access, _chain(error))):
+        if _NOT_DAMAGE.search(message) or any(map(is_access_error, _chain(error))):
             raise Outage(f"The checkpoint cannot be read just now: {_brief(error)}") from None
         faults.append(_brief(error))
 

@@ -64,4 +64,4 @@ def _require_weights(folder: RunFolder, weights: Mapping[str, np.ndarray]) -> No
     ):
         if said != found:
             why = f"The weights have {found}, not {said} - at `$.encoder.{field}`"
-            raise stored.misfit(folder.path / MANIFEST, why)
+            raise stored.invalid_file(folder.path / MANIFEST, why)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, NotRequired, TypedDict
 
 from msgspec import Meta
 
-from ernie_jax.data.schema import SHORTEST_ROW, Head
+from ernie_jax.data.schema import MIN_SEQ_LEN, Head
 from ernie_jax.io import stored
 from ernie_jax.io.stored import Count, Name, Number
 from ernie_jax.model.config import EncoderConfig
@@ -15,7 +15,7 @@ _Steps = Annotated[int, Meta(ge=1, le=2**62)]
 _Size = Annotated[int, Meta(ge=1, le=2**24)]
 _Few = Annotated[int, Meta(ge=1, le=2**12)]
 _FewOrNone = Annotated[int, Meta(ge=0, le=2**12)]
-_Length = Annotated[int, Meta(ge=SHORTEST_ROW, le=2**20)]
+_Length = Annotated[int, Meta(ge=MIN_SEQ_LEN, le=2**20)]
 _Share = Annotated[float, Meta(gt=0, le=1)]
 _NOT_EMPTY = Meta(min_length=1)
 
@@ -123,13 +123,13 @@ def checked(manifest: dict[str, Any], path: Path) -> dict[str, Any]:
         stored.convert(manifest, _Version1, path)
     manifest = upgraded(manifest)
     stored.convert(manifest, _Tuned if "tuning" in manifest else _Pretrained, path)
-    with stored.blaming(path):
+    with stored.errors_from(path):
         encoder = EncoderConfig(**manifest["encoder"])
     tasks, stages = manifest["tasks"], manifest["stages"]
     if len(tasks) > encoder.task_types:
-        raise stored.misfit(path, "More tasks than the encoder has task types - at `$.tasks`")
+        raise stored.invalid_file(path, "More tasks than the encoder has task types - at `$.tasks`")
     if not set().union(*stages) <= set(tasks):
-        raise stored.misfit(path, "A task that is not among the run's - at `$.stages`")
+        raise stored.invalid_file(path, "A task that is not among the run's - at `$.stages`")
     if sum(sum(stage.values()) for stage in stages) != manifest["steps"]:
-        raise stored.misfit(path, "Not the sum of the stages' steps - at `$.steps`")
+        raise stored.invalid_file(path, "Not the sum of the stages' steps - at `$.steps`")
     return manifest
