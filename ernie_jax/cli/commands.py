@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 import ernie_jax
 from ernie_jax.cli import dialogue, downstream, launch
-from ernie_jax.cli.options import Bindings, Encoding, GinFiles, Model
+from ernie_jax.cli.options import Bindings, Encoding, GinFiles, Model, keywords
 from ernie_jax.errors import Status
 
 app = typer.Typer(
@@ -70,49 +70,28 @@ def prepare(
     text_field: Annotated[str | None, Option(help="The field that holds the text.")] = None,
     encoding: Encoding = "utf-8",
     beam: Annotated[bool, Option("--beam", help="Run on Apache Beam.")] = False,
-    beam_option: Annotated[
-        list[str] | None, Option(metavar="--NAME=VALUE", help="A Beam pipeline option.")
+    beam_options: Annotated[
+        list[str] | None,
+        Option("--beam-option", metavar="--NAME=VALUE", help="A Beam pipeline option."),
     ] = None,
-    gin_file: GinFiles = None,
-    gin: Bindings = None,
+    gin_files: GinFiles = None,
+    gin_bindings: Bindings = None,
 ) -> None:
     """Turn text into a tokenized, annotated corpus."""
-    ernie_jax.prepare(
-        inputs,
-        out,
-        vocab_size=vocab_size,
-        tokenizer=tokenizer,
-        cased=cased,
-        clicks=clicks,
-        entities=entities,
-        entity_field=entity_field,
-        spacy=spacy,
-        entity_rules=entity_rules,
-        validation=validation,
-        limit=limit,
-        keep_repeats=keep_repeats,
-        workers=workers,
-        documents=documents,
-        text_field=text_field,
-        encoding=encoding,
-        beam=beam,
-        beam_options=beam_option or (),
-        gin_files=gin_file or (),
-        gin_bindings=gin or (),
-    )
+    ernie_jax.prepare(**keywords(locals()))
 
 
 @app.command()
 def pretrain(
-    corpora: Corpora,
+    corpus: Corpora,
     out: Annotated[str, Option(help="The run folder to make or resume.")],
     init: Init = None,
     add_tasks: AddTasks = None,
     minutes: Annotated[
         float | None, Option(help="Choose the size and the steps to take this long.")
     ] = None,
-    gin_file: GinFiles = None,
-    gin: Bindings = None,
+    gin_files: GinFiles = None,
+    gin_bindings: Bindings = None,
     coordinator: Annotated[
         str | None,
         Option(metavar="HOST:PORT|auto", help="The first host.", envvar="ERNIE_JAX_COORDINATOR"),
@@ -132,44 +111,24 @@ def pretrain(
     Everyday settings: --gin.TRAIN_STEPS=N, and likewise BATCH_SIZE, SEQ_LEN, SEED,
     LEARNING_RATE and CHECKPOINT_EVERY.
     """
-    ernie_jax.pretrain(
-        corpora,
-        out,
-        init=init,
-        add_tasks=add_tasks or (),
-        minutes=minutes,
-        gin_files=gin_file or (),
-        gin_bindings=gin or (),
-        coordinator=coordinator,
-        processes=processes,
-        process_id=process_id,
-        host_timeout=host_timeout,
-    )
+    ernie_jax.pretrain(**keywords(locals()))
 
 
 @app.command()
 def plan(
-    corpora: Corpora,
+    corpus: Corpora,
     topology: Annotated[str, Option(help="Such as v5e-256, 4xv5e-256, h100-64, or local.")],
     mfu: Annotated[float, Option(help="The share of the chips' rated speed to assume.")] = 0.4,
     init: Init = None,
     add_tasks: AddTasks = None,
-    gin_file: GinFiles = None,
-    gin: Bindings = None,
+    gin_files: GinFiles = None,
+    gin_bindings: Bindings = None,
 ) -> None:
     """Estimate a run's memory, network traffic and hours, without an accelerator.
 
     Give it the gin flags that pretrain will get. It exits with 2 if the run would not fit.
     """
-    figures = ernie_jax.plan(
-        corpora,
-        topology,
-        init=init,
-        add_tasks=add_tasks or (),
-        mfu=mfu,
-        gin_files=gin_file or (),
-        gin_bindings=gin or (),
-    )
+    figures = ernie_jax.plan(**keywords(locals()))
     if figures["fits"] is False:
         raise typer.Exit(Status.MISTAKE.value)
 
@@ -183,8 +142,8 @@ def export(
         str | None,
         Option(metavar="NAME", help="modernbert, ernie, bert, roberta or electra."),
     ] = None,
-    gin_file: UnusedGinFiles = None,
-    gin: UnusedBindings = None,
+    gin_files: UnusedGinFiles = None,
+    gin_bindings: UnusedBindings = None,
 ) -> None:
     """Write a run's model as a Hugging Face folder."""
     ernie_jax.export(run, out, step=step, format=format)
@@ -195,20 +154,18 @@ def evaluate(
     model: Model,
     corpus: CorpusFolder,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
-    gin_file: GinFiles = None,
-    gin: Bindings = None,
+    gin_files: GinFiles = None,
+    gin_bindings: Bindings = None,
 ) -> None:
     """Score a model on a corpus's held-out text, always on the same examples."""
-    ernie_jax.evaluate(
-        model, corpus, as_json=as_json, gin_files=gin_file or (), gin_bindings=gin or ()
-    )
+    ernie_jax.evaluate(**keywords(locals()))
 
 
 @app.command()
 def check(
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
-    gin_file: UnusedGinFiles = None,
-    gin: UnusedBindings = None,
+    gin_files: UnusedGinFiles = None,
+    gin_bindings: UnusedBindings = None,
 ) -> None:
     """Test this hardware's kernels and training loop, and time them. Exits with 1 on a fault."""
     if not ernie_jax.check(as_json=as_json)["passed"]:
@@ -221,8 +178,8 @@ def report(
     out: Annotated[
         str | None, Option(metavar="FILE", help="The page to write; by default report.html.")
     ] = None,
-    gin_file: UnusedGinFiles = None,
-    gin: UnusedBindings = None,
+    gin_files: UnusedGinFiles = None,
+    gin_bindings: UnusedBindings = None,
 ) -> None:
     """Draw runs' schedules, scores, forgetting and speed on one HTML page."""
     ernie_jax.report(runs, out)
@@ -234,20 +191,18 @@ def show(
     task: Annotated[str, Option(help="An objective, or several joined by +.")],
     count: Annotated[int, Option(help="How many examples.")] = 3,
     as_json: Annotated[bool, Option("--json", help="One JSON object per line.")] = False,
-    gin_file: GinFiles = None,
-    gin: Bindings = None,
+    gin_files: GinFiles = None,
+    gin_bindings: Bindings = None,
 ) -> None:
     """Print a task's examples with their labels."""
-    ernie_jax.show(
-        corpus, task, count=count, as_json=as_json, gin_files=gin_file or (), gin_bindings=gin or ()
-    )
+    ernie_jax.show(**keywords(locals()))
 
 
 @app.command()
 def demo(
     out: Annotated[str | None, Option(help="Where to work; by default a new folder.")] = None,
-    gin_file: GinFiles = None,
-    gin: Bindings = None,
+    gin_files: GinFiles = None,
+    gin_bindings: Bindings = None,
 ) -> None:
     """Train a tiny model on Python's own documentation."""
-    ernie_jax.demo(out, gin_files=gin_file or (), gin_bindings=gin or ())
+    ernie_jax.demo(**keywords(locals()))

@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 import ernie_jax
-from ernie_jax.cli.options import Bindings, Encoding, GinFiles, Model, Out
+from ernie_jax.cli.options import Bindings, Encoding, GinFiles, Model, Out, keywords
 from ernie_jax.errors import require
 
 app = typer.Typer(
@@ -31,21 +31,11 @@ def train(
     speaker: Annotated[str | None, Option(help="Whom to control; by default the user.")] = None,
     epochs: Annotated[int | None, Option(help="By default 3, or more for a small log.")] = None,
     encoding: Encoding = "utf-8",
-    gin_file: GinFiles = None,
-    gin: Bindings = None,
+    gin_files: GinFiles = None,
+    gin_bindings: Bindings = None,
 ) -> None:
     """Train both speakers, and index each turn's history and continuation for retrieval."""
-    ernie_jax.train_dialogue(
-        model,
-        train,
-        out,
-        dev=dev,
-        speaker=speaker,
-        epochs=epochs,
-        encoding=encoding,
-        gin_files=gin_file or (),
-        gin_bindings=gin or (),
-    )
+    ernie_jax.train_dialogue(**keywords(locals()))
 
 
 @app.command()
@@ -61,12 +51,12 @@ def reply(
         bool, Option("--interactive", help="Go on, with each line of input as the partner's turn.")
     ] = False,
     encoding: Encoding = "utf-8",
-    gin_file: GinFiles = None,
-    gin: Bindings = None,
+    gin_files: GinFiles = None,
+    gin_bindings: Bindings = None,
 ) -> None:
     """Print the controlled speaker's next turn."""
     require(not (history and turn), "Give --history or --turn, not both.")
-    speaker = ernie_jax.Speaker(folder, gin_files=gin_file or (), gin_bindings=gin or ())
+    speaker = ernie_jax.Speaker(folder, gin_files=gin_files or (), gin_bindings=gin_bindings or ())
     turns: list[Any] = speaker.read_history(history, encoding) if history else list(turn or ())
     control_words = _split_commas(words)
     while True:
@@ -91,8 +81,8 @@ def evaluate(
     samples: Annotated[int, Option(help="Print this many sample conversations.")] = 0,
     as_json: Annotated[bool, Option("--json", help="Print the rows as JSON.")] = False,
     encoding: Encoding = "utf-8",
-    gin_file: GinFiles = None,
-    gin: Bindings = None,
+    gin_files: GinFiles = None,
+    gin_bindings: Bindings = None,
 ) -> None:
     """Score each method: whether the words get said, and whether at the right moments."""
     counts = _split_commas(",".join(words or ()))
@@ -106,6 +96,6 @@ def evaluate(
         samples=samples,
         as_json=as_json,
         encoding=encoding,
-        gin_files=gin_file or (),
-        gin_bindings=gin or (),
+        gin_files=gin_files or (),
+        gin_bindings=gin_bindings or (),
     )

@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 import ernie_jax
-from ernie_jax.cli.options import Bindings, Encoding, GinFiles, Model, Out
+from ernie_jax.cli.options import Bindings, Encoding, GinFiles, Model, Out, keywords
 from ernie_jax.errors import UserError, require
 
 app = typer.Typer()
@@ -58,7 +58,7 @@ def finetune(
     ] = None,
     epochs: Annotated[int | None, Option(help="By default 3, or more for a small set.")] = None,
     shots: Annotated[int | None, Option(help="Train on this many examples of each label.")] = None,
-    name: Names = None,
+    names: Names = None,
     cue: Annotated[str | None, Option(help="For dpt: the word before the names.")] = None,
     prompt: Annotated[str | None, Option(help="For prompt: a prompt to start from.")] = None,
     kind: Annotated[
@@ -71,31 +71,14 @@ def finetune(
     text_field: TextFields = None,
     label_field: LabelField = None,
     encoding: Encoding = "utf-8",
-    gin_file: GinFiles = None,
-    gin: Bindings = None,
+    gin_files: GinFiles = None,
+    gin_bindings: Bindings = None,
 ) -> None:
     """Tune an encoder on labelled examples.
 
     Everyday settings: --gin.LEARNING_RATE=X, and likewise BATCH_SIZE, SEQ_LEN and SEED.
     """
-    ernie_jax.finetune(
-        model,
-        train,
-        dev,
-        out,
-        method=method,
-        epochs=epochs,
-        shots=shots,
-        names=_names(name),
-        cue=cue,
-        prompt=prompt,
-        kind=kind,
-        text_field=text_field or (),
-        label_field=label_field,
-        encoding=encoding,
-        gin_files=gin_file or (),
-        gin_bindings=gin or (),
-    )
+    ernie_jax.finetune(**keywords(locals(), names=_names(names)))
 
 
 @app.command()
@@ -114,34 +97,18 @@ def meta_prompt(
         list[str] | None,
         Option(metavar="[LABEL=]X", help="The probability that a label must exceed."),
     ] = None,
-    name: Names = None,
+    names: Names = None,
     epochs: Annotated[int | None, Option(help="By default 3.")] = None,
     text_field: TextFields = None,
     label_field: LabelField = None,
     encoding: Encoding = "utf-8",
-    gin_file: GinFiles = None,
-    gin: Bindings = None,
+    gin_files: GinFiles = None,
+    gin_bindings: Bindings = None,
 ) -> None:
     """Pre-train a soft prompt, for finetune --method prompt to start from."""
     thresholds = _thresholds(threshold or [])
     ernie_jax.meta_prompt(
-        model,
-        pool,
-        out,
-        method=method,
-        clustering=clustering,
-        tasks=tasks,
-        embedder=embedder,
-        labeller=labeller,
-        threshold=thresholds.pop("", None),
-        thresholds=thresholds,
-        names=_names(name),
-        epochs=epochs,
-        text_field=text_field or (),
-        label_field=label_field,
-        encoding=encoding,
-        gin_files=gin_file or (),
-        gin_bindings=gin or (),
+        **keywords(locals(), threshold=thresholds.pop("", None), names=_names(names))
     )
 
 
@@ -160,15 +127,15 @@ def predict(
         bool, Option("--all-scores", help="Give every label's probability.")
     ] = False,
     encoding: Encoding = "utf-8",
-    gin_file: GinFiles = None,
-    gin: Bindings = None,
+    gin_files: GinFiles = None,
+    gin_bindings: Bindings = None,
 ) -> None:
     """Print a tuned model's answer for each row, as JSON Lines."""
     from ernie_jax.workflows.predict import predict_chunks  # Imports JAX, which --help must not.
 
     flags = {"beams": beams, "top_p": top_p}
     bindings = [f"Decoding.{name} = {value}" for name, value in flags.items() if value is not None]
-    settings = gin_file or (), [*bindings, *(gin or ())]
+    settings = gin_files or (), [*bindings, *(gin_bindings or ())]
     for chunk in predict_chunks(
         tuned, file, model, text_field or (), keep or (), encoding, all_scores, *settings
     ):
@@ -184,8 +151,8 @@ def embed(
     pooling: Annotated[str, Option(metavar="mean|cls", help="How to pool the states.")] = "mean",
     text_field: Annotated[str | None, Option(help="The text's column, by name or number.")] = None,
     encoding: Encoding = "utf-8",
-    gin_file: GinFiles = None,
-    gin: Bindings = None,
+    gin_files: GinFiles = None,
+    gin_bindings: Bindings = None,
 ) -> None:
     """Write a vector for each text."""
     ernie_jax.embed(
@@ -195,6 +162,6 @@ def embed(
         pooling=pooling,
         text_field=text_field or (),
         encoding=encoding,
-        gin_files=gin_file or (),
-        gin_bindings=gin or (),
+        gin_files=gin_files or (),
+        gin_bindings=gin_bindings or (),
     )

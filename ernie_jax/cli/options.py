@@ -1,6 +1,6 @@
 """The flags that several commands share."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -15,3 +15,11 @@ Bindings = Annotated[
     list[str] | None,
     Option("--gin", metavar="NAME=VALUE", help="A gin binding; also written --gin.NAME=VALUE."),
 ]
+
+
+def keywords(flags: dict[str, Any], **parsed: Any) -> dict[str, Any]:
+    """Turns a command's `locals()` into its function's arguments, which have the same names.
+
+    A flag that was not given is left out, so that the function's own default applies.
+    """
+    return {name: value for name, value in (flags | parsed).items() if value is not None}
