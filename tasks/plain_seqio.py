@@ -30,6 +30,7 @@ from ernie_jax.tasks import registry
 _PROBE = "The same Tokenizer, 1999? 北京"
 _SAMPLE_SIZE, _PACKING_BUFFER = 64, 1024
 _MAX_MASKED_SHARE = 0.5
+_HELD_OUT_BUFFER = 20_000
 _MAX_SENTENCE_IDS = 4
 Example = Mapping[str, np.ndarray]
 
@@ -89,7 +90,8 @@ def mixture_rates(name: str, corpora: Iterable[Corpus]) -> dict[str, float] | No
             raise UserError(
                 f"The mixture {name} reads {task.corpus.folder}; give pretrain that too."
             )
-        rates[task.task.name if is_ours else task.name] += mixture.get_rate(task)
+        with _as_user_error(task):
+            rates[task.task.name if is_ours else task.name] += mixture.get_rate(task)
     if not +rates:
         raise UserError(f"The mixture {name} has no task with a rate above 0.")
     return dict(+rates)
@@ -202,6 +204,9 @@ class PlainStream:
         length, head = self._length, self._head
         with _as_user_error(self._task):
             dataset = _examples(self._task, length, self._split, seed, epochs)
+            if epochs:
+                # Only the start of a held-out pass is scored, and a file may be sorted by label.
+                dataset = dataset.shuffle(_HELD_OUT_BUFFER, seed)
             convert = FeatureConverter(self._vocabulary, cast(Level, head.level))
             examples = convert(dataset, {"inputs": length, "targets": length}).as_numpy_iterator()
             while buffer := list(itertools.islice(examples, _PACKING_BUFFER)):

@@ -9,8 +9,8 @@ from ernie_jax.corpus.store.blend import Blend
 from ernie_jax.data.mixture import Batches, Mixture
 from ernie_jax.data.objective import Objective, Task
 from ernie_jax.data.stream import Stream
-from ernie_jax.errors import require
-from ernie_jax.tasks.catalog import BUILT_IN, task_named
+from ernie_jax.errors import UserError, require
+from ernie_jax.tasks.catalog import BUILT_IN, objectives_by_name, task_named
 from ernie_jax.tasks.default_recipe import ARRIVAL_SHARE, default_tasks
 
 if TYPE_CHECKING:
@@ -64,9 +64,11 @@ class TaskSet:
         group = {}
         for member, rate in (rates or {name: 1}).items():
             plain = self._plain.get(member.replace(".", "_"))
+            if plain and plain.name in objectives_by_name(objectives):
+                raise UserError(f"The seqio task {member} has an objective's name; rename it.")
             task = Task((plain,)) if plain else task_named(member, objectives, others)
             require(
-                bool(rates) or task.name not in self.tasks, f"The run already has the task {name}."
+                bool(rates) or task.name not in self.groups, f"The run already has the task {name}."
             )
             task.require(*self.blend)
             self.tasks[task.name], group[task.name] = task, rate

@@ -15,7 +15,9 @@ import ernie_jax
 from ernie_jax import Encoder, EncoderConfig, UserError
 from ernie_jax.settings import gin_config
 from ernie_jax.train.callbacks import Callback
+from ernie_jax.train.storage.run_folder import RunFolder
 from tests import texts
+from tests.train.test_run import metrics
 
 pytestmark = pytest.mark.usefixtures("one_device")
 EXAMPLES, RELEASED = Path(__file__).parents[1] / "examples", Path(__file__).parent / "released"
@@ -117,3 +119,37 @@ def test_callbacks_get_the_logged_metrics_and_the_states_that_they_ask_for(corpu
 def test_a_released_runs_gin_file_still_loads():
     assert "EncoderConfig.pieces" in (path := RELEASED / "run" / "config.gin").read_text()
     assert gin_config.load([path]).run.encoder.vocab_size == 30522
+
+
+def test_a_failing_callback_loses_no_training(corpus, reference, tmp_path):
+    class Norm(Callback):
+        def on_step(self, event):
+            event.metrics.update(norm=np.float32(2), eval="mine", loss=0)
+
+    def pretrain(callbacks):
+        return ernie_jax.pretrain(corpus, tmp_path, callbacks=callbacks, gin_bindings=texts.BRIEF)
+
+    with pytest.raises(UserError, match="A callback is"):
+        pretrain([Norm])
+    with pytest.raises(ZeroDivisionError, match="Step 5 was saved"):
+        pretrain([Norm(), lambda line: 1 / (line["step"] - 3)])
+    assert RunFolder(tmp_path).steps() == [5]
+    pretrain(Norm())
+    lines = metrics(tmp_path)
+    assert [line["loss"] for line in lines] == pytest.approx(
+        [x["loss"] for x in metrics(reference)]
+    )
+    assert lines[0]["norm"] == 2 and "eval" not in lines[0]
+
+
+def test_a_users_slips_change_no_result(reference, corpus):
+    model = ernie_jax.load(reference)
+    before = model.fill_mask(TEXTS)
+    model.tokenizer.enable_padding(length=48)
+    assert model.fill_mask(TEXTS) == before
+    with pytest.raises(UserError, match="input_ids has 99999"):
+        model.encoder([[2, 99_999]])
+    batches = ernie_jax.batches(corpus, gin_bindings=texts.BRIEF)
+    assert len(list(batches)) == 60
+    with pytest.raises(UserError, match="from 1 to 60"):
+        batches.batch(0)

@@ -81,13 +81,16 @@ class LoadedModel:
         model = self._setup.model
         require(bool(model.masking_head and not self._kind), f"{model.name} has no masked-LM head.")
         most = model.encoder.vocab_size
-        require(1 <= top_k <= most, f"top_k is from 1 to {most:,}; got {top_k}.")
+        require(
+            isinstance(top_k, int) and 1 <= top_k <= most,
+            f"top_k is from 1 to {most:,}; got {top_k}.",
+        )
         chunks = rows_of(_listed(texts), Fields("texts", ["text"]), (), "utf-8")
         windows = [self._masked(row) for rows in chunks for row in rows]
         found = self._inference(self._top_tokens(top_k))(self._weights, windows)
         return [
             [
-                {"token": id, "token_str": self.tokenizer.decode([id], False), "score": score}
+                {"token": id, "token_str": self._tokenizer.decode([id], False), "score": score}
                 for id, score in zip(row[top_k:].astype(int).tolist(), row.tolist(), strict=False)
             ]
             for row in found
@@ -152,6 +155,11 @@ class LoadedModel:
             self._note(f"{truncated:,} text(s) were truncated to {run.seq_len} tokens.")
 
     @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        """A private copy, since a user may turn on padding in the public one."""
+        return Tokenizer.from_str(self._setup.model.vocabulary.definition)
+
+    @cached_property
     def _predictor(self) -> Predictor:
         assert self._kind
         return self._kind.predictor(self._engine, self._setup.tokenizer, self._setup.methods)
@@ -159,7 +167,7 @@ class LoadedModel:
     def _masked(self, row: Row) -> Window:
         vocabulary, where = self._setup.model.vocabulary, row.where
         mask, length = vocabulary.special["mask"], self._setup.run.seq_len
-        ids = self.tokenizer.encode(
+        ids = self._tokenizer.encode(
             cells.text(row.texts[0], where).replace(_MASK, vocabulary.pieces[mask])
         ).ids
         require(ids.count(mask) == 1, f"{where} needs one {_MASK}, and has {ids.count(mask)}.")

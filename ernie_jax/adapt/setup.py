@@ -40,7 +40,7 @@ class Setup:
     def load(
         self, heads: Sequence[Head], build: ModelOf | None = None
     ) -> tuple[Engine, Parameters]:
-        """RowIndices the weights of the encoder and of these heads on the devices."""
+        """Places the weights of the encoder and of these heads on the devices."""
         model_def = define_model(self.run.encoder, heads, build)
         shapes = meshes.place_weights(model_def.shapes, self.mesh)
         weights = initialize(shapes, 0, 0, warm_start.weights_for(self.model, shapes, heads, []))

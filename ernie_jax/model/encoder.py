@@ -5,10 +5,11 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from ernie_jax.errors import UserError
+from ernie_jax.errors import UserError, require
 from ernie_jax.model.blocks import LAYERS
 from ernie_jax.model.config import EncoderConfig
 from ernie_jax.model.dropout import DropoutRng, dropout
@@ -86,12 +87,17 @@ class Encoder(Stack):
         The arguments are those of transformers' models, with padding on the right. `input_ids`
         may also be embeddings. `encode` takes packed rows, a task, dropout and other kernels.
         """
-        zeros, backend = jnp.zeros(input_ids.shape[:2], jnp.int32), Backend()
+        input_ids, config, backend = jnp.asarray(input_ids), self.config, Backend()
+        require(input_ids.ndim > 1, "input_ids needs a row for each text: [texts, tokens].")
+        zeros = jnp.zeros(input_ids.shape[:2], jnp.int32)
+        if zeros.shape[1] > config.positions and not config.is_modern:
+            raise UserError(f"This encoder reads at most {config.positions} tokens a row.")
+        if input_ids.ndim == 2:
+            _require_ids("input_ids", input_ids, config.vocab_size)
         segments = zeros + 1 if attention_mask is None else jnp.asarray(attention_mask, jnp.int32)
-        positions = zeros + jnp.arange(zeros.shape[1])
-        if zeros.shape[1] > self.config.positions and not self.config.is_modern:
-            raise UserError(f"This encoder reads at most {self.config.positions} tokens a row.")
         sentence_ids = zeros if token_type_ids is None else jnp.asarray(token_type_ids)
+        _require_ids("token_type_ids", sentence_ids, config.sentence_types)
+        positions = zeros + jnp.arange(zeros.shape[1])
         attend = partial(backend.attention, segments=segments)
         return self.encode(input_ids, positions, sentence_ids, zeros[:, 0], attend, backend)
 
@@ -124,3 +130,9 @@ class Encoder(Stack):
         """
         x = self.embed(inputs, positions, sentence_ids, task, backend)
         return self.transform(x, positions, attend, backend, rng, only)
+
+
+def _require_ids(name: str, ids: Array, count: int) -> None:
+    """JAX would clamp an id that is out of range. Under `jit` the values cannot be seen."""
+    if not isinstance(ids, jax.core.Tracer) and ((values := np.asarray(ids)) >= count).any():
+        raise UserError(f"{name} has {values.max()}, and this encoder knows 0 to {count - 1}.")

@@ -41,7 +41,7 @@ def describe(
     if not run.has_budget:
         budget += " (the default; give --minutes, or set TRAIN_STEPS, TRAIN_TOKENS or TRAIN_PASSES)"
     batch = f"{run.batch_size:,} rows of {run.seq_len:,} tokens"
-    if long := curriculum.long:
+    if long := curriculum.long_stage_run:
         batch += f"; in the last stage, {long.batch_size:,} of {long.seq_len:,}"
     shape = f"{run.encoder.block} block, {run.encoder.layers} layers of width {run.encoder.width}"
     terminal.table(

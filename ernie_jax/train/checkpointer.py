@@ -26,8 +26,8 @@ class Checkpointer:
         self._stop_at = self._timed_at = 0
         self._stop_error: type[BaseException] | None = None
 
-    def needs_state(self, step: int) -> bool:
-        """Whether this step will be saved. Call it once a step: it is when hosts agree to save."""
+    def decide(self, step: int) -> bool:
+        """Decides whether to save this step, and whether to stop. Every host calls it each step."""
         if end := self._should_stop(step):
             self._stop_at, self._stop_error = step, end
         if self._clock.is_due():
@@ -58,7 +58,7 @@ class Checkpointer:
 
 
 @contextmanager
-def resumed(
+def open_checkpointer(
     folder: RunFolder, run: Run, abstract: Callable[[int], Items], say: Callable[[str], None]
 ) -> Iterator[tuple[Checkpointer, int, Items | None]]:
     """Yields a checkpointer, with the step and the items of the newest undamaged checkpoint."""

@@ -1,7 +1,7 @@
 """The curriculum of a pre-training run: its tasks, heads and stages, and each step's batch."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any, Protocol
@@ -69,11 +69,13 @@ class Curriculum:
             task_types=max(shape.task_types, len(self.tasks)),
         )
         self.run = replace(run, encoder=encoder)
-        self.long = self.run.long_stage()
+        self.long_stage_run = self.run.long_stage()
 
         self._mixtures = task_set.open(TRAIN, run.seq_len, seed)
-        if self.long:
-            self._long_mixtures = task_set.open(TRAIN, self.long.seq_len, key_of(seed, "long"))
+        if self.long_stage_run:
+            self._long_mixtures = task_set.open(
+                TRAIN, self.long_stage_run.seq_len, key_of(seed, "long")
+            )
         self.steps_per_pass = tokens_per_pass(self.blend) / (run.batch_size * run.seq_len)
         steps = run.planned_steps(tokens_per_pass(self.blend))
         stored = stored_stages if run.schedule.tasks is None else None
@@ -92,14 +94,20 @@ class Curriculum:
 
     def run_at(self, step: int) -> Run:
         """Returns the settings at that step, which differ in a last stage of longer rows."""
-        is_last_stage = self.long and self.stages.at(step).stage == len(self.stages.stages)
-        return self.long if self.long and is_last_stage else self.run
+        is_last_stage = self.long_stage_run and self.stages.at(step).stage == len(
+            self.stages.stages
+        )
+        return self.long_stage_run if self.long_stage_run and is_last_stage else self.run
 
     def batch(self, step: int, rows: Indices | None = None) -> Batch:
         """Returns the global batch at `step`, counted from 1, or only its ascending `rows`."""
+        require(1 <= step <= self.steps, f"Steps go from 1 to {self.steps:,}; got {step}.")
         turn, run = self.stages.at(step), self.run_at(step)
-        rows = np.arange(run.batch_size) if rows is None else rows
+        rows = np.arange(run.batch_size) if rows is None else np.asarray(rows)
         return self.batch_of(turn.task, turn.task_steps, rows, run)
+
+    def __iter__(self) -> Iterator[Batch]:
+        return map(self.batch, range(1, self.steps + 1))
 
     def batch_of(self, task: str, number: int, rows: Indices, run: Run) -> Batch:
         id = list(self.tasks).index(task)
@@ -111,10 +119,14 @@ class Curriculum:
         if not (known := self._mixtures[task].rows_per_pass):
             return None
         steps = self.stages.steps_until(self.steps)[task]
-        if not self.long:
+        if not self.long_stage_run:
             return steps * self.run.batch_size / known
         short = self.stages.steps_until(self.stages.ends[-2])[task]
-        long = (steps - short) * self.long.batch_size / self._long_mixtures[task].rows_per_pass
+        long = (
+            (steps - short)
+            * self.long_stage_run.batch_size
+            / self._long_mixtures[task].rows_per_pass
+        )
         return short * self.run.batch_size / known + long
 
     def definition(self) -> dict[str, Any]:
@@ -125,7 +137,8 @@ class Curriculum:
             "steps": self.stages.planned,
             **run.definition(),
             "compare_parts": run.compare_parts,
-            "long_rows": self.long and [run.long_seq_len, run.long_share, self.long.batch_size],
+            "long_rows": self.long_stage_run
+            and [run.long_seq_len, run.long_share, self.long_stage_run.batch_size],
             "tasks": list(self.tasks),
             "stages": self.stages.stages,
             "patience": run.schedule.patience
@@ -146,7 +159,10 @@ class Curriculum:
         return [replace(head, parts=parts.get(head.name, 0)) for head in heads]
 
     def _plan(self, total: int) -> Stages:
-        run, long_steps = self.run, math.ceil(self.run.long_share * total) if self.long else 0
+        run, long_steps = (
+            self.run,
+            math.ceil(self.run.long_share * total) if self.long_stage_run else 0,
+        )
         require(long_steps < total, "With LONG_SEQ_LEN, the run needs steps for both lengths.")
         steps, strategy = total - long_steps, run.schedule.strategy
         shares, arrival_share = self.task_set.shares, self.task_set.arrival_share

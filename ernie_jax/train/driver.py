@@ -1,11 +1,10 @@
 """The one training driver. Pre-training and every kind of tuning are a `Job` for it."""
 
-import copy
 import math
 import time
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, closing
 from typing import Any, NamedTuple
 
@@ -14,9 +13,9 @@ import jax
 from ernie_jax.errors import DivergedError, require
 from ernie_jax.io.prefetch import prefetch
 from ernie_jax.train import hosts
-from ernie_jax.train.callbacks import Callback, Callbacks, Metrics, StepEvent
+from ernie_jax.train.callbacks import Callback, Metrics, StepEvent
 from ernie_jax.train.callbacks.trackers import trackers
-from ernie_jax.train.checkpointer import resumed
+from ernie_jax.train.checkpointer import open_checkpointer
 from ernie_jax.train.step import Inputs, Scalars, State
 from ernie_jax.train.storage.checkpoints import Items
 from ernie_jax.train.storage.run_folder import RunFolder
@@ -67,19 +66,26 @@ class _Result(NamedTuple):
     state: State | None
 
 
-def fit(job: Job, folder: RunFolder, callbacks: Callbacks, say: Callable[[str], None]) -> Metrics:
+def fit(
+    job: Job, folder: RunFolder, callbacks: Sequence[Callback], say: Callable[[str], None]
+) -> Metrics:
     """Trains from the newest checkpoint in `folder` to the end. Returns the last step's metrics."""
-    hooks = [hook if isinstance(hook, Callback) else _Function(hook) for hook in callbacks]
-    hooks += trackers(job.trainer.run.trackers, folder, say)  # Last, to see what the others add.
+    # Trackers come last, to see what the others add.
+    hooks = [*callbacks, *trackers(job.trainer.run.trackers, folder, say)]
     with ExitStack() as stack:
         stack.enter_context(job.trainer.explaining_failures())
         checkpointer, done, items = stack.enter_context(
-            resumed(folder, job.trainer.run, job.abstract_checkpoint, say)
+            open_checkpointer(folder, job.trainer.run, job.abstract_checkpoint, say)
         )
         log = checkpointer.log
         if done == job.steps:
             say("This run has already finished.")
-            return dict(hosts.from_first(lambda: log and log.last))
+            last = hosts.from_first(lambda: log and log.last)
+            require(
+                bool(last),
+                f"{folder.metrics} has lost its scores. Restore it, or choose another --out.",
+            )
+            return dict(last)
         if done:
             say(f"Resuming after step {done:,}.")
         state: State | None = job.from_checkpoint(items) if items else job.initial_state()
@@ -88,7 +94,8 @@ def fit(job: Job, folder: RunFolder, callbacks: Callbacks, say: Callable[[str], 
             stack.enter_context(closing(hook)).on_start(done, state)
 
         def needs_state(step: int) -> bool:
-            return checkpointer.needs_state(step) or any(h.needs_state(step) for h in hooks)
+            is_due = checkpointer.decide(step)
+            return is_due or any(hook.error or hook.needs_state(step) for hook in hooks)
 
         while done < (planned := job.steps):
             assert state
@@ -99,7 +106,11 @@ def fit(job: Job, folder: RunFolder, callbacks: Callbacks, say: Callable[[str], 
                         scored = log.scored if log else ()
                         hook.on_step(StepEvent(done, job.steps, metrics, state, scored))
                     items = state and job.to_checkpoint(done, state)
-                    checkpointer.record(metrics, items, done == job.steps)
+                    error = state and next((hook.error for hook in hooks if hook.error), None)
+                    checkpointer.record(metrics, items, is_last=bool(error) or done == job.steps)
+                    if error:
+                        error.add_note(f"Step {done:,} was saved. The same call resumes the run.")
+                        raise error
                     if job.steps != planned:
                         break  # The schedule has changed, so the prefetched batches are wrong.
         return metrics
@@ -160,13 +171,3 @@ def _metrics(job: Job, step: int, values: Metrics, seconds: float, waited: float
         "input_wait": min(1.0, waited / seconds),
         **job.describe(step, values | {"losses": losses}, seconds),
     }
-
-
-class _Function(Callback):
-    def __init__(self, function: Callable[[Metrics], object]) -> None:
-        require(callable(function), f"A callback is a function of the metrics; got {function!r}.")
-        self._function = function
-
-    def on_step(self, event: StepEvent) -> None:
-        if hosts.is_first():
-            self._function(copy.deepcopy(event.metrics))

@@ -93,7 +93,9 @@ def _held_out_sets(curriculum: Curriculum, microbatches: int, more: int) -> list
             for n in (counts if own else [0])
         )
         if usual:
-            parts = train[name].batch(0, len(rows), rows)
+            # A plain seqio task, whose size is unknown, is slow to read.
+            count = len(rows) if train[name].rows_per_pass else max(1, len(rows) // 8)
+            parts = train[name].batch(0, count, rows[:count])
             sample = [to_batch(part, own, id, places) for part, places in parts]
             baselines = {head: Baseline(head, sample) for head in own}
             sets.append(HeldOut(usual, last[0] if last else usual, baselines))

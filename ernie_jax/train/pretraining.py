@@ -68,7 +68,7 @@ class Pretraining(Job):
         # One for each length of row, since each is compiled apart.
         self.trainers = {
             run.seq_len: pretrainer(run, curriculum.heads, hardware, None, curriculum.token_counts)
-            for run in filter(None, (curriculum.run, curriculum.long))
+            for run in filter(None, (curriculum.run, curriculum.long_stage_run))
         }
         self.trainer = self.trainers[curriculum.run.seq_len]
         self._rows = {t: mesh.local_rows(t.mesh, t.run.batch_size) for t in self.trainers.values()}

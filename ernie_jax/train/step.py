@@ -45,13 +45,22 @@ class GlobalLoss(NamedTuple):
 class LossFunction:
     """What a step minimizes. Its result is the same for any mesh and any microbatching."""
 
-    # From a whole batch to the number of targets for each part of the model. Parts with none idle.
+    # From a whole batch to the count of each part's targets. A part with none is not updated.
     count: Callable[[Any], Scalars]
     # From (weights, frozen, rows, counts, key) to a loss and metrics that add up over the rows.
     loss: Callable[[Parameters, Any, Any, Scalars, Array], tuple[Array, Scalars]]
     # From the weights and a whole batch to the batch that is trained on. It has no gradient.
     prepare: Callable[[Parameters, Any], Any] = lambda weights, batch: batch
     global_loss: GlobalLoss | None = None  # Added to `loss`.
+
+
+class _Shared(NamedTuple):
+    """What every microbatch and every device reads."""
+
+    parameters: Parameters
+    frozen: Any
+    counts: Scalars
+    key: Array
 
 
 def gradients(
@@ -69,22 +78,23 @@ def gradients(
     batch, term = loss_fn.prepare(parameters, inputs.batch), loss_fn.global_loss
     counts, cotangents, global_value = loss_fn.count(batch), None, 0
     global_metrics: Scalars = {}
-    shared = parameters, inputs.frozen, counts, inputs.key
+    shared = _Shared(parameters, inputs.frozen, counts, inputs.key)
 
-    def features_of(shared: Any, rows: Any) -> Any:
-        parameters, frozen, _, key = shared
-        return term and term.features(parameters, frozen, rows, key)
+    def features_of(shared: _Shared, rows: Any) -> Any:
+        return term and term.features(shared.parameters, shared.frozen, rows, shared.key)
 
-    def surrogate(parameters: Parameters, rest: Any, rows: Any, cotangents: Any) -> Any:
-        frozen, counts, key = rest
-        loss, metrics = loss_fn.loss(parameters, frozen, rows, counts, key)
-        metrics = {**metrics, "loss": loss}
-        if term:
-            loss += optax.tree.vdot(features_of((parameters, *rest), rows), cotangents)
-        return loss, metrics
+    def gradient_of(shared: _Shared, microbatch: Any) -> tuple[Parameters, Scalars]:
+        rows, cotangents = microbatch
 
-    def gradient_of(shared: Any, part: Any) -> tuple[Parameters, Scalars]:
-        return jax.grad(surrogate, has_aux=True)(shared[0], shared[1:], *part)
+        def objective(parameters: Parameters) -> tuple[Array, Scalars]:
+            loss, metrics = loss_fn.loss(parameters, shared.frozen, rows, shared.counts, shared.key)
+            metrics = {**metrics, "loss": loss}
+            if term:
+                features = features_of(shared._replace(parameters=parameters), rows)
+                loss += optax.tree.vdot(features, cotangents)
+            return loss, metrics
+
+        return jax.grad(objective, has_aux=True)(shared.parameters)
 
     if term:
         features = mapped_over_rows(partial(_map, features_of, microbatches), mesh)(shared, batch)

@@ -49,7 +49,7 @@ class Trainer:
         mesh: meshes.AnyMesh,
         loss_factory: LossFactory,
         model: ModelOf | None = None,
-        trains: Callable[[str], bool] = bool,
+        trains: Callable[[str], bool] = lambda name: True,
     ) -> None:
         """Weights for whose names `trains` is false are frozen, and are not part of the state."""
         self.run, self.heads, self.hardware, self.mesh = run, heads, hardware, mesh

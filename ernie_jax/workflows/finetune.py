@@ -27,6 +27,7 @@ from ernie_jax.report.terminal import Terminal
 from ernie_jax.settings import gin_config
 from ernie_jax.settings.downstream import configure
 from ernie_jax.train.callbacks import Callbacks
+from ernie_jax.train.callbacks.user import UserCallbacks
 from ernie_jax.train.driver import fit
 from ernie_jax.train.storage import provenance
 from ernie_jax.train.storage.run_folder import RunFolder
@@ -152,6 +153,7 @@ def tune(
     Returns:
         The best epoch's dev metrics by name.
     """
+    user_callbacks = UserCallbacks(callbacks)
     job, kind = Tuning(task, setup, epochs, prompt), task.kind
     with folders.locked(folder.path), ExitStack() as stack:
         stack.callback(terminal.clear)
@@ -160,7 +162,7 @@ def tune(
         terminal.say(f"Fine-tuning {base.name}")
         terminal.table(tuning_display.summary(job))
         progress = TuningProgress(terminal, task.trains_on_dev)
-        fit(job, folder, [job, progress, *callbacks], terminal.say)
+        fit(job, folder, [job, progress, user_callbacks], terminal.say)
         best = job.finish(folder)
         if kind.method == "prompt":
             StoredPrompt.of(read_model(folder), base).write(folder.path)

@@ -13,6 +13,7 @@ from ernie_jax.train.storage.saved_model import read_model, require_objectives
 
 def open_model(name: str | Path) -> Pretrained:
     """`name` is a run, a tuned folder, an exported folder or a Hugging Face name."""
+    require(isinstance(name, str | Path), "Give the model's folder or name, not a loaded model.")
     folder = RunFolder(files.path_of(name))
     require(not files.is_file(folder.path), f"{name} is a file; a model is a folder.")
     if not folder.exists:

@@ -59,7 +59,7 @@ def plan(
     model = open_model(init) if init else None
     arguments = PretrainArguments.parse(corpus, model, add_tasks, gin_files, gin_bindings)
     curriculum = ResolvedRun.new(arguments, hardware, [defaults]).curriculum
-    for run in filter(None, (curriculum.run, curriculum.long)):
+    for run in filter(None, (curriculum.run, curriculum.long_stage_run)):
         mesh.mesh_shape(run, hardware)  # A mesh that does not fit is refused before the slow part.
 
     terminal = Terminal(quiet)
@@ -75,6 +75,6 @@ def plan(
         terminal.say(
             f"Give pretrain --gin.BATCH_SIZE={rows}: its default does not fit these chips."
         )
-    if curriculum.long:
+    if curriculum.long_stage_run:
         terminal.say(f"The memory is that of the rows of {largest.run.seq_len:,}, which need most.")
     return figures

@@ -17,6 +17,7 @@ from ernie_jax.settings.pretraining import ResolvedRun
 from ernie_jax.train import hosts, warm_start
 from ernie_jax.train.agreement import require_same_folder, require_same_run
 from ernie_jax.train.callbacks import Callbacks
+from ernie_jax.train.callbacks.user import UserCallbacks
 from ernie_jax.train.driver import fit
 from ernie_jax.train.hardware import Hardware, enable_compilation_cache
 from ernie_jax.train.planning import timing
@@ -62,7 +63,7 @@ def pretrain(
     Returns:
         The last step's metrics, with the held-out scores under `eval`.
     """
-    deadline = time.monotonic() + 60 * (minutes or 0)
+    deadline, user_callbacks = time.monotonic() + 60 * (minutes or 0), UserCallbacks(callbacks)
     hosts.join(coordinator, processes, process_id, host_timeout)
     terminal = Terminal(quiet or not hosts.is_first())
     with hosts.failing_together(), ExitStack() as stack:
@@ -74,14 +75,16 @@ def pretrain(
             stack.enter_context(folders.locked(folder.path))
 
         # Settle the settings: a resumed run has stored its own, and a new one gets the defaults.
-        manifest = hosts.from_first(lambda: folder.exists and folder.manifest)
+        manifest = hosts.from_first(lambda: folder.manifest if folder.exists else None)
         model = open_model(init) if init else None
-        gin = gin_config.for_resuming(gin_files) if manifest else gin_files, gin_bindings
-        arguments = PretrainArguments.parse(corpus, model, add_tasks, *gin, minutes)
+        gin_files = gin_config.for_resuming(gin_files) if manifest else gin_files
+        arguments = PretrainArguments.parse(
+            corpus, model, add_tasks, gin_files, gin_bindings, minutes
+        )
         if manifest:
             resolved = ResolvedRun.resumed(arguments, hardware, folder, manifest)
         else:
-            flops = minutes and timing.flops_within(60 * minutes, hardware)
+            flops = timing.flops_within(60 * minutes, hardware) if minutes else None
             resolved = ResolvedRun.new(arguments, hardware, flops=flops)
         job = Pretraining(resolved.curriculum, hardware, model)
         require_same_run(resolved.definition(), resolved.curriculum.run)
@@ -100,7 +103,11 @@ def pretrain(
         require_same_folder(folder, host_timeout)
 
         run_display.opening(terminal, curriculum, job.trainer, notes, not (model or manifest))
-        hooks = [*job.callbacks(folder, terminal.say), PretrainingProgress(terminal), *callbacks]
+        hooks = [
+            *job.callbacks(folder, terminal.say),
+            PretrainingProgress(terminal),
+            user_callbacks,
+        ]
         last = fit(job, folder, hooks, terminal.say)
         run_display.closing(terminal, curriculum, last, folder.path)
         return last

@@ -103,3 +103,14 @@ def test_chinese_answers_are_scored_by_character():
         "exact_match": 0.5,
         "f1": 0.9,
     }
+
+
+def test_cases_worked_by_hand():
+    """Three true positives, two true negatives, one false positive and two false negatives."""
+    scores = metrics.classes([*"11111000"], [*"11100100"], ["0", "1"])
+    expected = {"accuracy": 5 / 8, "f1": 6 / 9, "macro_f1": (6 / 9 + 4 / 7) / 2}
+    assert scores == pytest.approx(expected | {"matthews": 4 / 240**0.5})
+    scores = metrics.correlations([1, 2, 3], [1, 4, 1])
+    assert scores == pytest.approx({"pearson": 0, "spearman": 0, "rmse": (8 / 3) ** 0.5}, abs=1e-9)
+    scores = metrics.correlations([1, 2, 3], [1, 2, 6])
+    assert (scores["pearson"], scores["spearman"]) == pytest.approx((5 / 28**0.5, 1))

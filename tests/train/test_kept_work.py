@@ -19,7 +19,7 @@ import ernie_jax
 from ernie_jax import UserError
 from ernie_jax.cli.main import main
 from ernie_jax.report.progress import PretrainingProgress
-from ernie_jax.train.checkpointer import resumed
+from ernie_jax.train.checkpointer import open_checkpointer
 from ernie_jax.train.config import Run
 from ernie_jax.train.storage import config_record, save_timer
 from ernie_jax.train.storage.run_folder import RunFolder
@@ -38,7 +38,7 @@ import jax, numpy as np
 from ernie_jax.train import hosts
 from ernie_jax.train.storage import save_timer
 from ernie_jax.train.config import Run
-from ernie_jax.train.checkpointer import resumed
+from ernie_jax.train.checkpointer import open_checkpointer
 from ernie_jax.train.storage.run_folder import RunFolder
 
 out, address, host = sys.argv[1], sys.argv[2], int(sys.argv[3])
@@ -47,11 +47,12 @@ save_timer.SECONDS_BETWEEN_SAVES, save_timer._SECONDS_BETWEEN_LOOKS = (0.5, 1e9)
 whole = jax.NamedSharding(jax.make_mesh((2,), ("x",)), jax.P())
 items = {"parameters": {"w": jax.make_array_from_process_local_data(whole, np.ones(2, "f"))}}
 run = Run(checkpoint_every=10**6)
-with hosts.failing_together(), resumed(RunFolder(Path(out)), run, lambda _: items, print) as found:
+opening = open_checkpointer(RunFolder(Path(out)), run, lambda _: items, print)
+with hosts.failing_together(), opening as found:
     checkpointer = found[0]
     for step in range(1, 10**5):
         time.sleep(0.02 / (1 + host))
-        if needed := checkpointer.needs_state(step):
+        if needed := checkpointer.decide(step):
             print("saving", step, flush=True)
         checkpointer.record({"step": step}, needed and items, False)
 """
@@ -108,7 +109,7 @@ def test_ctrl_c_saves_and_says_how_to_go_on(begun, monkeypatch, capfd):
 
 
 def test_a_second_ctrl_c_in_python_does_not_wait_for_the_step(tmp_path):
-    with resumed(RunFolder(tmp_path), Run(), lambda _: ITEMS, print):
+    with open_checkpointer(RunFolder(tmp_path), Run(), lambda _: ITEMS, print):
         signal.raise_signal(signal.SIGINT)
         time.sleep(0.1)
         with pytest.raises(KeyboardInterrupt):
@@ -134,7 +135,7 @@ def test_checkpoints_come_by_the_clock_and_push_out_no_others(tmp_path, monkeypa
     now, saved, folder = 0, [0], RunFolder(tmp_path)
     monkeypatch.setattr(save_timer, "time", SimpleNamespace(monotonic=lambda: now))
     every = int(2000 / seconds)
-    with resumed(folder, Run(checkpoint_every=every), lambda _: ITEMS, print) as (
+    with open_checkpointer(folder, Run(checkpoint_every=every), lambda _: ITEMS, print) as (
         checkpointer,
         _,
         _,
@@ -142,7 +143,7 @@ def test_checkpoints_come_by_the_clock_and_push_out_no_others(tmp_path, monkeypa
         checkpointer.log = None
         for step in range(1, 2 * every):
             now += seconds
-            if needed := checkpointer.needs_state(step):
+            if needed := checkpointer.decide(step):
                 saved.append(step)
             checkpointer.record({"step": step}, needed and ITEMS, False)
     assert max(np.diff([*saved, step])) * seconds < 600 and len(saved) == 8

@@ -20,6 +20,8 @@ class StepEvent(NamedTuple):
 class Callback:
     """Every host calls every method, in the order in which the callbacks were given."""
 
+    error: Exception | None = None  # Once this is set, the run saves and then raises it.
+
     def on_start(self, step: int, state: "State") -> None:
         """Called before the first step. `step` steps were done before this process began."""
 

@@ -38,7 +38,7 @@ class Phase(NamedTuple):
 
 def simulate_phases(curriculum: Curriculum, hardware: Hardware | None) -> list[Phase]:
     """Lowers the step for each length of row: for simulated `hardware`, or for this machine's."""
-    runs = filter(None, (curriculum.run, curriculum.long))
+    runs = filter(None, (curriculum.run, curriculum.long_stage_run))
     return [_simulate(curriculum, run, hardware) for run in runs]
 
 

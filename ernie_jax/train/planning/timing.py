@@ -37,7 +37,7 @@ def steps_until(deadline: float, job: Pretraining) -> int:
     """Times the real step, and returns how many fit before the first host's `deadline`."""
     curriculum, trainers = job.curriculum, list(job.trainers.values())
     run, stages = curriculum.run, curriculum.stages.stages
-    ordinary = stages[:-1] if curriculum.long else stages
+    ordinary = stages[:-1] if curriculum.long_stage_run else stages
     shares = Counter[tuple[Trainer, str]]()
     for trainer, own in zip(trainers, (ordinary, stages[-1:]), strict=False):
         for stage in own:
