@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import uuid
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -220,6 +221,7 @@ def _silence_orbax() -> None:
     """Silences Orbax, which logs a failure and then a traceback for each array in flight."""
     logging.getLogger("absl").addFilter(lambda record: not record.exc_info)
     logging.getLogger("asyncio").addFilter(lambda record: "orbax" not in record.getMessage())
+    warnings.filterwarnings("ignore", "coroutine '.*serialize.*' was never awaited")
     hook = sys.unraisablehook
 
     def unless_abandoned(unraisable: Any) -> None:
