@@ -38,10 +38,16 @@ from tests import devices, texts  # noqa: E402
 
 # For this process only: commands run as subprocesses get one device.
 jax.config.update("jax_num_cpu_devices", 8)
+_SLOW_FILES = "bucket check continual finetune generation hosts plan prompts run step".split()
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "mesh: runs on all the devices, and not on only one")
+
+
+def pytest_collection_modifyitems(items):
+    """Starts the slow files first, so that the workers end together."""
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in _SLOW_FILES)
 
 
 def pytest_collection_finish():
@@ -57,7 +63,7 @@ def pytest_runtest_protocol(item):
 
 @pytest.fixture
 def one_device():
-    """One device is the default."""
+    """Says that a test needs the default: one device."""
 
 
 def shared(name, build):

@@ -92,7 +92,10 @@ def test_commands_import_only_what_they_use(module, unused):
 
 
 def test_the_wheel_runs_outside_the_checkout(tmp_path):
-    ignore = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist")
+    def ignore(folder, names):
+        outputs = ["build", "dist"] if Path(folder) == ROOT else []
+        return shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", *outputs)(folder, names)
+
     source = shutil.copytree(ROOT, tmp_path / "source", symlinks=True, ignore=ignore)
     build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, source]
     subprocess.run(build, check=True, capture_output=True)

@@ -15,6 +15,7 @@ from ernie_jax.adapt.dialogue import evaluation, guide, logs, words
 from ernie_jax.adapt.dialogue.index import Index
 from ernie_jax.adapt.dialogue.logs import Turn
 from ernie_jax.adapt.windows import WindowTokenizer
+from ernie_jax.cli.main import main
 from tests import texts
 from tests.adapt.test_prompts import write
 
@@ -191,10 +192,12 @@ def test_a_reply_from_python_and_interactively(trained, tmp_path):
     assert len(said) == 3 and said[0] == THANK and word in " ".join(said)
 
 
-def test_evaluate_takes_several_counts_and_replies_refuse_what_they_would_ignore(trained):
+def test_evaluate_takes_several_counts_and_replies_refuse_what_they_would_ignore(trained, capsys):
     folder, _, test = trained
     flags = "--words", "1,2", "--method", "words-first", "--json"
-    rows = json.loads(texts.run("dialogue", "evaluate", folder, test, *flags).stdout)
+    with pytest.raises(SystemExit, match="^0$"):
+        main(["dialogue", "evaluate", str(folder), str(test), *flags])
+    rows = json.loads(capsys.readouterr().out)
     assert [row["words"] for row in rows] == [1, 2]
     with pytest.raises(UserError, match="Decoding's settings do not apply"):
         ernie_jax.Speaker(folder, gin_bindings={"Decoding.top_p": 0.1})

@@ -37,7 +37,7 @@ from ernie_jax.model.config import EncoderConfig
 from ernie_jax.model.kernels.backend import Backend
 from ernie_jax.model.parameters import initialize
 from ernie_jax.train.trainer import define_model
-from tests import texts
+from tests import devices, texts
 from tests.train.test_run import metrics
 
 MARKS, PIECES = SpecialIds(0, 1, 2, 3, 4), (5, 6, 7)
@@ -331,15 +331,16 @@ def test_cont_warms_up_then_learns_to_rank(written, tmp_path, naive):
         )
 
 
-@pytest.mark.mesh
 def test_cont_has_one_loss_in_any_layout(written, tmp_path):
     tuned, files, _ = written
     settings = FAST | {"TRAIN_STEPS": 2, "Contrast.warm_up": 0, "Contrast.decoded": 2}
     settings |= {"Decoding.beams": 1}
-    for name, layout in (("a", {}), ("b", {"Layout.fsdp": 2, "Layout.microbatches": 2})):
-        ernie_jax.finetune(
-            tuned, *files, tmp_path / name, method="cont", gin_bindings=settings | layout
-        )
+    sharded = {"Layout.fsdp": 2, "Layout.microbatches": 2}
+    for name, count, layout in (("a", 1, {}), ("b", 8, sharded)):
+        with devices.using(count):
+            ernie_jax.finetune(
+                tuned, *files, tmp_path / name, method="cont", gin_bindings=settings | layout
+            )
     np.testing.assert_allclose(*([m["loss"] for m in metrics(tmp_path / n)] for n in "ab"), 1e-3)
 
 

@@ -156,7 +156,7 @@ def test_several_answers_are_paired_one_to_one():
 
 @pytest.fixture(scope="module")
 def cued(bert, corpus, marked, tmp_path_factory):
-    """Has a skill for a prompt to bring out: it names a text's label only after a cue word."""
+    """Has a skill for a prompt to bring out: it leans to label 0 until cue words say not to."""
     model, folder, rng = copy.deepcopy(bert[0]), tmp_path_factory.mktemp("cued"), random.Random(0)
     corpus.vocabulary.save(folder)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
@@ -166,18 +166,19 @@ def cued(bert, corpus, marked, tmp_path_factory):
     (cue,) = tokenizer.encode("the", add_special_tokens=False)
     others = [id for id in range(5, len(tokenizer)) if id != cue]
     optimizer = torch.optim.Adam(model.parameters(), 0.005)
-    for _ in range(150):
-        chosen, ids, labels = rng.sample(range(len(rows)), 32), [], []
-        for place, number in enumerate(chosen):
-            has_cue, (first, *rest) = place % 2, inputs[number]
-            ids.append([first, *([cue] * 5 if has_cue else rng.choices(others, k=5)), *rest])
-            labels.append(has_cue * rows[number]["label"])
+    for _ in range(300):
+        ids, margins = [], []
+        for number in rng.sample(range(len(rows)), 32):
+            missing, (first, *rest) = rng.randint(0, 5), inputs[number]
+            prefix = rng.sample([cue] * (5 - missing) + rng.choices(others, k=missing), 5)
+            ids.append([first, *prefix, *rest])
+            margins.append(6.0 * rows[number]["label"] - 3 - 1.5 * missing)
         ids = torch.tensor(ids)
         states = model.bert(ids, ids != tokenizer.pad_token_id).last_hidden_state
         logits = model.cls(states[ids == tokenizer.mask_token_id])
-        scores = torch.stack([logits[:, word].mean(1) for word in words], 1)
+        no, yes = (logits[:, word].mean(1) for word in words)
         optimizer.zero_grad()
-        torch.nn.functional.cross_entropy(scores, torch.tensor(labels)).backward()
+        torch.nn.functional.mse_loss(yes - no, torch.tensor(margins)).backward()
         optimizer.step()
     model.save_pretrained(folder)
     return model, folder

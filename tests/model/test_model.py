@@ -4,7 +4,7 @@ On a GPU or a TPU, this file also runs that hardware's kernels.
 """
 
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import jax
 import jax.numpy as jnp
@@ -131,16 +131,23 @@ def test_an_irresistible_key_does_not_leak_to_its_neighbours(kernel, dtype, tole
     assert np.float32(out[0, :, 0, 0]).tolist() == [0] * 50 + [1] * 20 + [0] * 58
 
 
+EXAMPLES = list(enumerate([40, 9, 70, 128, 30]))
+
+
+@cache
+def each_alone(heads, encoder):
+    batch = make_batch([[example] for example in EXAMPLES], 128)
+    with jax.default_matmul_precision("highest"):
+        return loss_and_gradient(batch, heads=heads, encoder=encoder)
+
+
 @BLOCKS
 @kernels(128)
 def test_packing_changes_neither_loss_nor_gradient(kernel, dtype, tolerance, encoder):
     heads = (*HEADS[:2], replace(HEADS[2], parts=2 * encoder.is_modern))
-    compute = partial(loss_and_gradient, heads=heads, encoder=encoder)
-    examples = list(enumerate([40, 9, 70, 128, 30]))
-    packed = make_batch([examples[:3], [], examples[3:4], examples[4:]], 128)
-    ours = compute(packed, kernel, dtype)
-    with jax.default_matmul_precision("highest"):
-        alone = compute(make_batch([[example] for example in examples], 128))
+    packed = make_batch([EXAMPLES[:3], [], EXAMPLES[3:4], EXAMPLES[4:]], 128)
+    ours = loss_and_gradient(packed, kernel, dtype, heads=heads, encoder=encoder)
+    alone = each_alone(heads, encoder)
     assert error(ours[0], alone[0]) < tolerance and error(ours[1], alone[1]) < 2 * tolerance
 
 

@@ -18,10 +18,8 @@ SMALL_CHECK = f"""
 from dataclasses import replace
 from ernie_jax.cli.main import main
 from ernie_jax.train import kernel_check
-from ernie_jax.workflows import check
 
 kernel_check._ENCODER = replace(kernel_check._ENCODER, **{NARROW})
-check._ROWS_A_DEVICE //= 8
 main(["check", "--json"])
 """
 

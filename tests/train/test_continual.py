@@ -17,7 +17,7 @@ from ernie_jax.report import history
 from ernie_jax.settings import gin_config
 from ernie_jax.settings.arguments import PretrainArguments
 from ernie_jax.settings.pretraining import ResolvedRun, make_curriculum
-from ernie_jax.tasks import registry
+from ernie_jax.tasks import plain_seqio, registry
 from ernie_jax.train.callbacks.plateau import has_converged
 from ernie_jax.train.config import Run, Schedule
 from ernie_jax.train.hardware import Hardware
@@ -64,12 +64,19 @@ def by_path(tree):
 
 
 @pytest.mark.mesh
-def test_a_run_is_extended_with_users_own_tasks(corpus, reference, add_task, tmp_path):
-    encode = corpus.vocabulary.encode
-    words = [encode(word) for word in ("carbon", "river")]
-    add_task("my.tags", [(ids, [n] * len(ids)) for n, ids in enumerate(words)], 2)
+def test_a_run_is_extended_with_users_own_tasks(corpus, reference, add_task, tmp_path, monkeypatch):
+    # A baseline counts 16,384 rows, which tf.data is slow to give. Here they are 64, repeated.
+    read = plain_seqio.PlainStream.batch
+    monkeypatch.setattr(
+        plain_seqio.PlainStream,
+        "batch",
+        lambda stream, first, size, rows: read(stream, first, min(size, 64), rows % 64),
+    )
+    words = np.concatenate([corpus.vocabulary.encode(word) for word in ("the", "of")])
+    tags = np.random.default_rng(0).integers(2, size=(500, 30))
+    add_task("my.tags", [(words[row].tolist(), row.tolist()) for row in tags], 2)
     added = ["name_tagging", "sentence_place", "my.tags"]
-    bindings = {"TRAIN_STEPS": 81, "LEARNING_RATE": 0.005, "Run.eval_batches": 1}
+    bindings = {"TRAIN_STEPS": 81, "LEARNING_RATE": 0.01, "Run.eval_batches": 1}
     arguments = {
         "init": reference,
         "add_tasks": added,
@@ -105,7 +112,7 @@ def test_a_run_is_extended_with_users_own_tasks(corpus, reference, add_task, tmp
     assert sorted(last_stage.values()) == [3, 3, 3, 3, 15] and last_stage["my_tags"] == 15
     assert set(last_stage) == {*earlier.tasks, "name_tagging", "sentence_place", "my_tags"}
     assert scores["my_tags"]["loss"] < scores["my_tags"]["chance_loss"]
-    assert scores["my_tags"]["accuracy"] == 1 > scores["my_tags"]["chance"]
+    assert scores["my_tags"]["accuracy"] == 1 and scores["my_tags"]["chance"] < 0.6
     assert scores["sentence_place"]["targets"] > 10
     assert scores["name_tagging"]["loss"] < scores["name_tagging"]["chance_loss"]
     assert (

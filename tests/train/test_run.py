@@ -56,8 +56,10 @@ def test_a_run_reports_and_learns(finished):
     assert all(0 < line["tokens"] <= 512 and line["tokens_per_second"] > 0 for line in lines)
     scores = lines[-1]["eval"]
     assert len(scores) == 7
-    assert scores["capitalization"]["accuracy"] > scores["capitalization"]["chance"]
-    assert scores["knowledge_masking"]["loss"] < scores["knowledge_masking"]["chance_loss"] - 0.2
+    for name in ("knowledge_masking", "capitalization", "token_document"):
+        assert scores[name]["accuracy_low"] > scores[name]["chance"], name
+    assert scores["capitalization"]["loss"] < 0.6 * scores["capitalization"]["chance_loss"]
+    assert scores["knowledge_masking"]["loss"] < scores["knowledge_masking"]["chance_loss"] - 0.5
     for word in ("xla attention", "data 1", "passes", "guessing", "interval"):
         assert word in result.stdout
     assert "tokens/s" in result.stderr and "ends" in result.stderr
@@ -73,7 +75,9 @@ def test_a_sentence_level_objective_is_learnt_when_the_text_holds_the_answer(tmp
         "Schedule.tasks=['discourse_relation']",
         "TRAIN_STEPS=150",
         "BATCH_SIZE=8",
-        "SEQ_LEN=64",
+        "SEQ_LEN=32",
+        "EncoderConfig.width=64",
+        "Run.eval_batches=1",
     ]
     flags = ["--gin_file", "models/tiny.gin", *(f"--gin.{binding}" for binding in bindings)]
     with pytest.raises(SystemExit, match="^0$"):
