@@ -44,7 +44,7 @@ def _markdown(docstring: str) -> str:
 def _entry(name: str, thing: Any, level: int = 2, is_called: bool = True) -> Iterator[str]:
     yield f"{'#' * level} {name}".replace("__call__", "`__call__`")
     if is_called and callable(thing):
-        yield f"```python\n{name.removesuffix('.__call__')}{_signature(thing)}\n```"
+        yield f"```text\n{name.removesuffix('.__call__')}{_signature(thing)}\n```"
     yield _markdown(inspect.getdoc(thing) or "")
     for member in MEMBERS.get(thing, "").split():
         yield from _entry(f"{name}.{member}", getattr(thing, member), level + 1)
