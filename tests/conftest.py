@@ -38,7 +38,10 @@ from tests import devices, texts  # noqa: E402
 
 # For this process only: commands run as subprocesses get one device.
 jax.config.update("jax_num_cpu_devices", 8)
-_SLOW_FILES = "bucket check continual finetune generation hosts plan prompts run step".split()
+_SLOW_FILES = """
+    bucket check continual finetune generation hosts kept_work learning long_rows plan prompts run
+    step
+""".split()
 
 
 def pytest_configure(config):
