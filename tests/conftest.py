@@ -64,11 +64,6 @@ def pytest_runtest_protocol(item):
         return (yield)
 
 
-@pytest.fixture
-def one_device():
-    """Says that a test needs the default: one device."""
-
-
 def shared(name, build):
     """Returns a folder that `build` fills once, for all the workers."""
     folder, done = _SHARED / name, _SHARED / f"{name}.done"

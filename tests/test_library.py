@@ -19,7 +19,6 @@ from ernie_jax.train.storage.run_folder import RunFolder
 from tests import texts
 from tests.train.test_run import metrics
 
-pytestmark = pytest.mark.usefixtures("one_device")
 EXAMPLES, RELEASED = Path(__file__).parents[1] / "examples", Path(__file__).parent / "released"
 TEXTS = ["The [MASK] of the carbon dioxide.", "[MASK] with Ada Lovelace", "北京[MASK]大。"]
 

@@ -60,6 +60,9 @@ class Engine(NamedTuple):
         def dispatch(start: int) -> Any:
             return compiled(weights, meshes.place_rows(build(start), self.mesh))
 
+        if len(starts) == 1:  # Starting a thread would take longer than one short text does.
+            yield jax.device_get(dispatch(starts[0]))
+            return
         with closing(prefetch(dispatch, starts, _PREFETCHED_BATCHES, 1)) as results:
             yield from map(jax.device_get, results)
 

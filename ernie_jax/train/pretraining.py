@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -106,7 +107,13 @@ class Pretraining(Job):
             return warm_start.state_for(self._init, trainer, tasks, extending, biases)
         if not run.encoder.primed:
             return trainer.fresh_state()
-        vectors = hosts.broadcast(word_vectors(sample_text(blend, SAMPLE_TOKENS), run.encoder))
+        with ThreadPoolExecutor(1) as pool:
+            # Both take some seconds, and each uses little more than one core.
+            counting = pool.submit(word_vectors, sample_text(blend, SAMPLE_TOKENS), run.encoder)
+            trainer.precompile(
+                curriculum.batch_of(curriculum.stages.at(1).task, 0, self._rows[trainer], run)
+            )
+        vectors = hosts.broadcast(counting.result())
         primed = priming.weights(run.encoder, trainer.heads, vectors, run.seed)
         return trainer.fresh_state(biases() | primed)
 

@@ -72,6 +72,10 @@ class Trainer:
         key = key_of(self.run.seed, "dropout", number) % 2**32
         return step.Inputs(batch, np.float32(rate), np.uint32(key), self.frozen)
 
+    def precompile(self, rows: Any) -> None:
+        """Compiles the step for batches like these rows, before there is a state to run it on."""
+        self.step.lower(self.abstract, self.inputs(1, rows, 0)).compile()
+
     def fresh_state(self, given: Parameters | None = None) -> step.State:
         parameters = initialize(
             self.abstract.parameters, self.run.seed, self.run.encoder.init_scale, given

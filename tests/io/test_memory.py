@@ -127,7 +127,7 @@ def test_a_list_may_mix_paths_and_tables(text_file, documents):
     assert found == ["First.", *(document.text for document in documents), "Last."]
 
 
-def test_predictions_and_vectors_are_those_of_the_file(tmp_path, one_device):
+def test_predictions_and_vectors_are_those_of_the_file(tmp_path):
     rows = [{"id": 7, "words": "of the", "n": 0.5}, {"id": 8, "words": None, "n": None}]
     path, model = saved(tmp_path / "a.jsonl", rows), ernie_jax.load(TUNED, quiet=True)
     predictions = model.predict(path, text_field="words", keep="n")
@@ -263,7 +263,7 @@ def test_a_hub_name_chooses_the_configuration_and_the_split(hub):
             read(bad)
 
 
-def test_commands_take_hub_names(hub, corpus, tmp_path, one_device):
+def test_commands_take_hub_names(hub, corpus, tmp_path):
     def run(*arguments):
         return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
 
@@ -324,9 +324,7 @@ def test_the_held_out_share_keeps_a_querys_candidates_together():
     assert list(Counter(example.texts[0] for example in task.dev).values()) == [3] * 4
 
 
-def test_the_example_runs_and_its_job_is_that_of_a_file(
-    reference, tmp_path, monkeypatch, capsys, one_device
-):
+def test_the_example_runs_and_its_job_is_that_of_a_file(reference, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["in_memory.py", str(reference), str(tmp_path)])
     names = runpy.run_path(str(ROOT / "examples" / "in_memory.py"), run_name="__main__")
     assert "9 of 96 rows are held out" in capsys.readouterr().out

@@ -15,7 +15,6 @@ import ernie_jax
 from ernie_jax import UserError
 from ernie_jax.corpus.store import Corpus
 
-pytestmark = pytest.mark.usefixtures("one_device")
 EXAMPLES, RELEASED = Path(__file__).parents[2] / "examples", Path(__file__).parents[1] / "released"
 BASE = "some-owner/some-model"
 

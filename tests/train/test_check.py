@@ -27,6 +27,7 @@ main(["check", "--json"])
 def test_check_trains_and_resumes_both_blocks_without_tensorflow(tmp_path):
     (tmp_path / "tensorflow.py").write_text("raise ImportError('there is no TensorFlow')")
     command, env = [sys.executable, "-c", SMALL_CHECK], os.environ | {"PYTHONPATH": str(tmp_path)}
+    del env["XLA_FLAGS"], env["JAX_DISABLE_MOST_OPTIMIZATIONS"]  # As users compile it.
     result = subprocess.run(command, capture_output=True, text=True, timeout=300, env=env)
     assert result.returncode == 0, result.stderr
     report = json.loads(result.stdout)

@@ -34,7 +34,7 @@ def slow_clock(monkeypatch):
             now.seconds += 10
             return real(*inputs)
 
-        trainer.step = step
+        trainer.step, step.lower = step, real.lower
 
     clock = SimpleNamespace(monotonic=lambda: now.seconds, perf_counter=itertools.count().__next__)
     monkeypatch.setattr(Trainer, "__init__", with_slow_step)

@@ -21,7 +21,6 @@ from ernie_jax.train import hosts
 from ernie_jax.train.callbacks import StepEvent, trackers
 from ernie_jax.train.storage.run_folder import RunFolder
 
-pytestmark = pytest.mark.usefixtures("one_device")
 EXAMPLES, RELEASED = Path(__file__).parents[2] / "examples", Path(__file__).parents[1] / "released"
 EXPECTED = json.loads((RELEASED / "expected.json").read_text())
 WANDB_BLOCK_BYTES = 32768
