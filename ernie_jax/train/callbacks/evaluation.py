@@ -7,7 +7,7 @@ from ernie_jax.train.step import State
 from ernie_jax.train.trainer import Trainer
 
 # Scoring at the end of a shorter stage would cost more than the stage did.
-_SHORTEST_SCORED_STAGE = 50
+SHORTEST_SCORED_STAGE = 50
 
 
 class Evaluation(Callback):
@@ -26,7 +26,7 @@ class Evaluation(Callback):
 
     def needs_state(self, step: int) -> bool:
         stages, every = self._curriculum.stages, self._curriculum.run.eval_every
-        ends_a_stage = step in stages.ends and stages.at(step).stage_steps >= _SHORTEST_SCORED_STAGE
+        ends_a_stage = step in stages.ends and stages.at(step).stage_steps >= SHORTEST_SCORED_STAGE
         return step % every == 0 or step == self._curriculum.steps or ends_a_stage
 
     def on_step(self, event: StepEvent) -> None:

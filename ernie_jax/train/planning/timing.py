@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from ernie_jax.errors import UserError
 from ernie_jax.train import hosts, mesh
+from ernie_jax.train.callbacks.evaluation import SHORTEST_SCORED_STAGE
 from ernie_jax.train.evaluation import MORE_AT_THE_END
 from ernie_jax.train.hardware import Hardware
 from ernie_jax.train.pretraining import Pretraining
@@ -69,7 +70,9 @@ def steps_until(deadline: float, job: Pretraining) -> int:
 
     scoring = _SCORING_SHARE * run.eval_batches * len(curriculum.tasks)  # In steps.
     left = deadline - time.monotonic() - _SPARE_SECONDS - _SCORING_SHARE * compiling
-    steps = (left / seconds - scoring * (len(stages) + MORE_AT_THE_END / 2)) / (
+    scale = left / seconds / curriculum.steps
+    scored_stages = 1 + sum(scale * sum(s.values()) >= SHORTEST_SCORED_STAGE for s in stages[:-1])
+    steps = (left / seconds - scoring * (scored_stages + MORE_AT_THE_END / 2)) / (
         1 + scoring / run.eval_every
     )
     steps = hosts.all_gather(int(steps))[0]
