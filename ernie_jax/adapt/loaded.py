@@ -20,7 +20,7 @@ from ernie_jax.adapt.sources import Source, as_list, rows_of
 from ernie_jax.adapt.table import Fields, Row
 from ernie_jax.adapt.windows import Window, count_truncated
 from ernie_jax.data.schema import Batch
-from ernie_jax.errors import UserError, require, require_among
+from ernie_jax.errors import require, require_among
 from ernie_jax.model.encoder import Encoder
 from ernie_jax.model.kernels.backend import Backend
 from ernie_jax.model.model import Model
@@ -105,11 +105,12 @@ class LoadedModel:
         all_scores: bool,
     ) -> Iterator[list[Prediction]]:
         """As `predict`, some thousands of rows at a time. Here a string names a file."""
-        kind, tokenizer, model = self._kind, self._setup.tokenizer, self._setup.model
-        if not kind:
-            raise UserError(
-                f"{model.name} was not made by finetune; give the folder that was its --out."
-            )
+        model, kind, tokenizer = (
+            self._setup.model.require_tuned(),
+            self._kind,
+            self._setup.tokenizer,
+        )
+        assert kind
         parts = rows_of(
             source, Fields(kind.layout, model.tuning["texts"]), text_field, encoding, keep
         )

@@ -162,9 +162,7 @@ class Tuning(Job, Callback):
             folder.remove_checkpoint(step)
         lines = scored_lines(files.read_bytes(folder.metrics), folder.metrics)
         if not lines or lines[-1]["step"] != self.plan.steps:
-            raise UserError(
-                f"{folder.metrics} has lost its scores. Restore it, or choose another --out."
-            )
+            raise folder.lost_scores()
         return self._best_of(lines)
 
     def definition(self) -> dict[str, Any]:

@@ -11,6 +11,7 @@ import xxhash
 
 from ernie_jax.corpus.store.vocabulary import Vocabulary
 from ernie_jax.data.schema import DETECTOR, Head, HeadLevel
+from ernie_jax.errors import require
 from ernie_jax.model.config import EncoderConfig
 
 
@@ -69,6 +70,11 @@ class Pretrained:
         }
         heads = [replace(head, name=name) for head in self.heads if head.name == kept]
         return replace(model, parameters=weights, heads=heads, tuning={})
+
+    def require_tuned(self) -> "Pretrained":
+        advice = "give the folder that was its --out"
+        require(bool(self.tuning), f"{self.name} was not made by finetune; {advice}.")
+        return self
 
     def with_weights(self, weights: Mapping[str, np.ndarray]) -> "Pretrained":
         return replace(self, parameters={**self.parameters, **weights})

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from ernie_jax.errors import DivergedError, require
+from ernie_jax.errors import DivergedError
 from ernie_jax.io.prefetch import prefetch
 from ernie_jax.train import hosts
 from ernie_jax.train.callbacks import Callback, Metrics, StepEvent
@@ -80,11 +80,8 @@ def fit(
         log = checkpointer.log
         if done == job.steps:
             say("This run has already finished.")
-            last = hosts.from_first(lambda: log and log.last)
-            require(
-                bool(last),
-                f"{folder.metrics} has lost its scores. Restore it, or choose another --out.",
-            )
+            if not (last := hosts.from_first(lambda: log and log.last)):
+                raise folder.lost_scores()
             return dict(last)
         if done:
             say(f"Resuming after step {done:,}.")

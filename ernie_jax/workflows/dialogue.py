@@ -28,7 +28,7 @@ from ernie_jax.settings import gin_config
 from ernie_jax.settings.downstream import configure
 from ernie_jax.train.callbacks import Callbacks
 from ernie_jax.workflows.finetune import tune
-from ernie_jax.workflows.opening import open_model, require_tuned
+from ernie_jax.workflows.opening import open_model
 
 _LENGTH, _COUNTS = 256, (1, 3, 5, 7, 9)
 
@@ -203,7 +203,7 @@ def evaluate_dialogue(
 def _dialogue_model(
     folder: str | Path, files: gin_config.GinFiles, bindings: gin_config.Bindings
 ) -> DialogueModel:
-    start = require_tuned(open_model(folder))
+    start = open_model(folder).require_tuned()
     kind = restore(start.tuning)
     assert isinstance(kind, Generation)
     setup = configure(start, files, bindings, kind.bindings())

@@ -29,7 +29,7 @@ from ernie_jax.train.callbacks import Callbacks
 from ernie_jax.workflows.embed import embed
 from ernie_jax.workflows.finetune import tune
 from ernie_jax.workflows.load import on_devices
-from ernie_jax.workflows.opening import open_model, open_model_or_prompt, require_tuned
+from ernie_jax.workflows.opening import open_model, open_model_or_prompt
 
 METHODS = ("maml", "first-order", "ppt")
 
@@ -103,7 +103,7 @@ def meta_prompt(
     meta, seed = setup.methods.meta_prompt, setup.run.seed
     options, columns = MethodOptions(names or {}), as_list(text_field)
     if labeller:
-        tuned = require_tuned(open_model_or_prompt(labeller))
+        tuned = open_model_or_prompt(labeller).require_tuned()
         classifier = Labeller(tuned, threshold, thresholds or {})
         by_label(options.names, classifier.labels, "--name")  # Fails before labelling starts.
         terminal.progress("Labelling", 0, 1)

@@ -53,9 +53,3 @@ def open_model_or_prompt(name: str | Path, base: str | Path | None = None) -> Pr
         advice = " That is the prompt's model; if it has moved, give predict --model."
         raise UserError(f"{error}{'' if base else advice}") from None
     return replace(prompt.joined_to(model), name=str(name))
-
-
-def require_tuned(model: Pretrained) -> Pretrained:
-    advice = "give the folder that was its --out"
-    require(bool(model.tuning), f"{model.name} was not made by finetune; {advice}.")
-    return model

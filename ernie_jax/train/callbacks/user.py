@@ -56,4 +56,4 @@ class _Function(Callback):
 
     def on_step(self, event: StepEvent) -> None:
         if hosts.is_first():
-            self._function(copy.deepcopy(event.metrics))
+            self._function(dict(event.metrics))  # What a function adds is not logged.

@@ -151,6 +151,11 @@ class RunFolder:
         vocabulary.save(self.path)
         config_record.keep(self.path, config)
 
+    def lost_scores(self) -> UserError:
+        return UserError(
+            f"{self.metrics} has lost its scores. Restore it, or choose another --out."
+        )
+
     def mismatch(self, what: str) -> UserError:
         advice = "Repeat its command to resume it, or choose another --out."
         return UserError(f"{self.path} holds a run with {what}. {advice}")
